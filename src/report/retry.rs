@@ -59,11 +59,7 @@ impl Retry {
 fn conceal(word: &str, wary: bool) -> String {
     let assigns =
         word.contains(['=', '{']) && (!word.starts_with("--") || word.starts_with("--extra"));
-    let lower = word.to_lowercase();
-    let suspect = wary
-        || ["pass", "secret", "token", "key"]
-            .iter()
-            .any(|hint| lower.contains(hint));
+    let suspect = wary || secrets::may_name_secret(word) || word.to_lowercase().contains("key");
     if (assigns && suspect) || secrets::redact(word) != word {
         HIDDEN.into()
     } else {

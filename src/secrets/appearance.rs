@@ -7,47 +7,8 @@ use std::sync::LazyLock;
 use regex::bytes::{Regex, RegexBuilder};
 
 use super::MASK;
+use super::names::{Name, classify};
 
-/// A name that ends like this, once its separators are dropped, is that of a secret.
-const SECRET_ENDINGS: &[&str] = &[
-    "password",
-    "passwords",
-    "passwd",
-    "passphrase",
-    "passwordhash",
-    "secret",
-    "secrets",
-    "token",
-    "tokens",
-    "credential",
-    "credentials",
-    "authorization",
-    "apikey",
-    "accesskey",
-    "authkey",
-    "encryptionkey",
-    "privatekey",
-    "secretkey",
-    "sharedkey",
-    "secretkeybase",
-    "requirepass",
-    "masterauth",
-    "rootpw",
-    "bindpw",
-];
-/// These are also the ends of ordinary words, so they count only as the last word of a name.
-const SECRET_LAST_WORDS: &[&str] = &["pass", "pw", "pwd", "psk", "private"];
-/// Options that are named like secrets and take a keyword or an address. Of a PVE token, only the end is secret.
-const NOT_SECRETS: &[&str] = &[
-    "updatepassword",
-    "proxypass",
-    "fastcgipass",
-    "uwsgipass",
-    "grpcpass",
-    "servertokens",
-    "nopasswd",
-    "pvetoken",
-];
 const KEYWORDS: &[&str] = &[
     "true", "false", "yes", "no", "on", "off", "none", "null", "files", "compat",
 ];
@@ -85,37 +46,6 @@ static PATTERNS: LazyLock<Option<Regex>> = LazyLock::new(|| {
         .build()
         .ok()
 });
-
-#[derive(PartialEq)]
-enum Name {
-    Secret,
-    /// It ends in `key`, as the names of public keys and of the keys of maps do too.
-    Key,
-    Other,
-}
-
-fn classify(name: &str) -> Name {
-    let name = name
-        .trim_end_matches(|c: char| c.is_ascii_digit() || c == '_')
-        .to_ascii_lowercase();
-    let last_word = name.rsplit(['_', '-', '.']).next().unwrap_or_default();
-    let joined = name.replace(['_', '-', '.'], "");
-    if NOT_SECRETS.contains(&joined.as_str()) {
-        Name::Other
-    } else if SECRET_LAST_WORDS.contains(&last_word)
-        || SECRET_ENDINGS.iter().any(|end| joined.ends_with(end))
-    {
-        Name::Secret
-    } else if joined.ends_with("key")
-        && !["pub", "gpg", "host"]
-            .iter()
-            .any(|word| joined.contains(word))
-    {
-        Name::Key
-    } else {
-        Name::Other
-    }
-}
 
 /// Whether `value` is a secret, going by the name of the variable, field or option that holds it.
 pub fn is_named_secret(name: &str, value: &str) -> bool {
@@ -201,7 +131,7 @@ pub(super) fn mask_lines(text: &str) -> Vec<Cow<'_, str>> {
 }
 
 /// A list's dash counts as indentation, because its items may stand level with their key.
-fn indentation(line: &str) -> usize {
+pub(super) fn indentation(line: &str) -> usize {
     line.len() - line.trim_start_matches([' ', '\t', '-']).len()
 }
 

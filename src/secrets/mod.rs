@@ -7,6 +7,8 @@
 mod appearance;
 mod diffs;
 mod matcher;
+mod names;
+mod source_lines;
 mod task;
 pub mod trail;
 mod vault_texts;
@@ -15,9 +17,12 @@ use std::borrow::Cow;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{PoisonError, RwLock};
 
-pub use appearance::{is_named_secret, looks_secret};
+pub use appearance::is_named_secret;
 use matcher::Secrets;
+use names::announces_secret;
+pub use names::may_name_secret;
 use serde_json::Value;
+pub use source_lines::may_hold_secret;
 pub use task::TaskSecrets;
 pub use trail::{Origin, SecretText, watch};
 pub use vault_texts::VaultTexts;
@@ -28,19 +33,6 @@ pub const MASK: &str = "********";
 pub const ANYWHERE_FROM: usize = 6;
 /// The lines of a long secret (a private key in a diff) are secrets too, unless they are trivial.
 const LINE_FROM: usize = 12;
-
-/// How a word ends that announces a secret.
-const SECRET_WORDS: &[&str] = &[
-    "password",
-    "passwd",
-    "pass",
-    "passphrase",
-    "token",
-    "secret",
-    "key",
-    "private",
-    "psk",
-];
 
 static SECRETS: RwLock<Option<Secrets>> = RwLock::new(None);
 static SHOWS_PRIVATE: AtomicBool = AtomicBool::new(false);
@@ -125,12 +117,6 @@ pub fn register_document(key: &str, value: &Value) {
         }
         _ => {}
     }
-}
-
-fn announces_secret(key: &str) -> bool {
-    let is_one = |word: &str| SECRET_WORDS.iter().any(|ending| word.ends_with(ending));
-    // `list` is `chpasswd`'s.
-    key == "list" || key.to_ascii_lowercase().split(['_', '-']).any(is_one)
 }
 
 pub fn redact(text: &str) -> Cow<'_, str> {

@@ -4,7 +4,8 @@ use std::fmt;
 
 use annotate_snippets::{AnnotationKind, Group, Level, Origin, Renderer, Snippet};
 
-use super::{Span, did_you_mean, secrecy};
+use super::{Span, did_you_mean};
+use crate::secrets;
 
 /// Longer lines are generated data, which is no help to look at.
 const MAX_QUOTED_BYTES: usize = 2000;
@@ -154,7 +155,7 @@ impl Diagnostic {
         let hidden = self.unquoted
             || source.is_secret()
             || line.len() > MAX_QUOTED_BYTES
-            || secrecy::may_hold_secret(before, line);
+            || secrets::may_hold_secret(before, line);
         if hidden {
             return None;
         }

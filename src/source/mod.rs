@@ -5,7 +5,6 @@
 
 mod diagnostic;
 mod file;
-mod secrecy;
 mod span;
 mod suggest;
 mod warnings;

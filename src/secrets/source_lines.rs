@@ -1,31 +1,21 @@
 //! Judges whether a source line may be quoted. An error can come before any variable has been
 //! read, so this also goes by the look of the text, and errs towards showing nothing.
 
-use crate::secrets;
-
-const SECRET_WORDS: &[&str] = &[
-    "pass",
-    "pwd",
-    "secret",
-    "token",
-    "apikey",
-    "api_key",
-    "private_key",
-    "credential",
-    "authorization",
-];
+use super::appearance::{indentation, looks_secret};
+use super::names::may_name_secret;
+use super::redact;
 
 /// Whether `line`, or a key in `before` that it is indented under, names a secret.
-pub(super) fn may_hold_secret(before: &str, line: &str) -> bool {
-    if secrets::redact(line) != line
-        || secrets::looks_secret(line)
+pub fn may_hold_secret(before: &str, line: &str) -> bool {
+    if redact(line) != line
+        || looks_secret(line)
         || assigns_secret(line)
         || has_credentials(line)
         || line.contains("PRIVATE KEY")
     {
         return true;
     }
-    let mut depth = indent(line);
+    let mut depth = indentation(line);
     for earlier in before
         .lines()
         .rev()
@@ -34,25 +24,15 @@ pub(super) fn may_hold_secret(before: &str, line: &str) -> bool {
         if depth == 0 {
             break;
         }
-        if indent(earlier) < depth {
-            depth = indent(earlier);
+        if indentation(earlier) < depth {
+            depth = indentation(earlier);
             let key = earlier.split_once(':').map_or("", |(key, _)| key);
-            if names_secret(key) {
+            if may_name_secret(key) {
                 return true;
             }
         }
     }
     false
-}
-
-/// A list's dash counts as indentation, because its items may stand level with their key.
-fn indent(line: &str) -> usize {
-    line.len() - line.trim_start_matches([' ', '\t', '-']).len()
-}
-
-fn names_secret(word: &str) -> bool {
-    let word = word.to_lowercase();
-    SECRET_WORDS.iter().any(|secret| word.contains(secret))
 }
 
 /// `password: x`, `token=x` or `--password x`, unless `x` is only a reference to a variable.
@@ -63,7 +43,7 @@ fn assigns_secret(line: &str) -> bool {
         rest = after.get(1..).unwrap_or_default();
         let assigns = after.trim_start().starts_with([':', '=']) || word.starts_with("--");
         let is_first = line.trim_start().starts_with(word);
-        if (assigns || is_first) && names_secret(word) && !is_reference(rest) {
+        if (assigns || is_first) && may_name_secret(word) && !is_reference(rest) {
             return true;
         }
     }
