@@ -50,7 +50,7 @@ pub fn tasks(ran: &Ran) -> BTreeMap<Place, Value> {
     tasks
 }
 
-/// The mismatches up to the first task whose status differs. What comes after that may only be its consequence.
+/// The mismatches up to the first that leaves plan and run with different clusters. Later ones may only follow from it.
 pub fn mismatches(trial: &Trial) -> Vec<Mismatch> {
     if trial.run.events("recap").is_empty() || trial.plan.events("recap").is_empty() {
         return vec![of_playbook("it does not load", trial.run.stderr.clone())];
@@ -76,7 +76,10 @@ pub fn mismatches(trial: &Trial) -> Vec<Mismatch> {
             }
             (Some(plan), Some(run)) if plan["status"] == run["status"] => {
                 compare_task(plan, run, &mut differences);
-                ends_comparison = plan["status"] == "failed" && !differences.is_empty();
+                let moves_the_guest =
+                    |(kind, _): &Difference| kind == "result.vmid" || kind == "result.node";
+                ends_comparison = differences.iter().any(moves_the_guest)
+                    || (plan["status"] == "failed" && !differences.is_empty());
             }
             // The check before a play names all that it finds and runs nothing, while a plan ends at a failure.
             (Some(_), None) if was_refused => continue,

@@ -123,12 +123,23 @@ impl Findings {
     }
 
     /// Prints every kind of mismatch, and shrinks the cases of the first few.
-    fn report(&mut self) {
+    fn report(&mut self, chosen: Option<&Generator>) {
         let most_shrunk = variable("PVBOOK_PLAN_SHRINK").map_or(3, |count| count.parse().unwrap());
-        in_parallel(self.groups.values_mut().take(most_shrunk), |group| {
+        let mut groups: Vec<_> = self.groups.values_mut().collect();
+        // The chosen module's come first, and a wrong status before wrong changes before a wrong result.
+        groups.sort_by_key(|group| {
+            let Mismatch { module, kind, .. } = &group.mismatch;
+            let is_chosen = chosen.is_some_and(|generator| generator.module == module);
+            (
+                !is_chosen,
+                kind.starts_with("result"),
+                kind.starts_with("changes"),
+            )
+        });
+        in_parallel(groups.iter_mut().take(most_shrunk), |group| {
             shrink(&mut group.scenario, &mut group.mismatch);
         });
-        for (index, group) in self.groups.values_mut().enumerate() {
+        for (index, group) in groups.into_iter().enumerate() {
             let Mismatch {
                 module,
                 kind,
@@ -194,7 +205,7 @@ fn plans_equal_runs(seeds: Range<u64>) {
         }
         gaps = findings.gaps();
     }
-    findings.report();
+    findings.report(focus);
     let kinds = findings.groups.len();
     assert!(
         kinds == 0 && gaps.is_empty(),
@@ -213,10 +224,11 @@ fn every_pve_module_has_a_generator() {
     );
 }
 
-/// One playbook for each module.
+/// One playbook for each module, and a second for those of VMs and containers, which come first.
 #[test]
 fn the_plan_equals_the_run() {
-    plans_equal_runs(0..generators::all().len().div_ceil(PLAYBOOKS) as u64);
+    let playbooks = generators::all().len() + 30;
+    plans_equal_runs(0..playbooks.div_ceil(PLAYBOOKS) as u64);
 }
 
 #[test]

@@ -10,6 +10,9 @@ use crate::support::{Invocation, Project, Ran};
 
 const TIME_SCALE: f64 = 0.0005;
 
+/// The project's folder in which a served simulator keeps a directory for each storage.
+pub const STORAGES: &str = "storages";
+
 /// How pvbook reaches the simulator.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reach {
@@ -67,6 +70,7 @@ impl Bench {
         Simulator::start(Options {
             cluster,
             time_scale: TIME_SCALE,
+            root: is_served.then(|| self.project.path(STORAGES)),
             state_file: Some(self.project.path("state.json")),
             layout: if is_served {
                 Layout::Shared
@@ -95,7 +99,7 @@ impl Bench {
     pub fn plan_and_run(&self, playbook: &str) -> Trial {
         self.project.write("site.yml", playbook);
         let vmids_before = self.vmids();
-        let (plan, plan_writes, run);
+        let (mut plan, plan_writes, mut run);
         match self.reach {
             Reach::Embedded => {
                 plan = self.embedded("plan --exit-code -vvv").run();
@@ -112,6 +116,11 @@ impl Bench {
                 run = self.served("run", &sim).run();
                 assert_requests_fit_schema(sim.version(), &sim.requests());
                 sim.stop().unwrap();
+                // It reports that directory as the path of a new network storage, where PVE reports the mount point.
+                let root = self.project.path(STORAGES).display().to_string();
+                for ran in [&mut plan, &mut run] {
+                    ran.stdout = ran.stdout.replace(&root, "/mnt/pve");
+                }
             }
         }
         Trial {

@@ -186,7 +186,7 @@ fn pve_resource(draft: &Draft) -> Call {
             let fields = [
                 json!({"keyboard": "de"}),
                 json!({"keyboard": ""}),
-                json!({"next-id": {"lower": 500}}),
+                json!({"keyboard": "fr"}),
             ];
             return json!({"path": "/cluster/options", "fields": draft.pick(&fields)}).into();
         }

@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 
 use super::{Generator, absent_perhaps_by_force, guests};
 use crate::plans::draft::{Call, Draft, Kind};
+use crate::plans::trial::{Reach, STORAGES};
 
 pub const GENERATORS: &[Generator] = &[
     Generator::new("pve_storage", pve_storage),
@@ -39,7 +40,11 @@ pub fn definition(draft: &Draft, name: &str) -> Value {
         ]);
         json!({"type": "nfs", "server": "192.0.2.50", "export": "/srv", "content": content.split(',').collect::<Value>()})
     } else {
-        json!({"type": "dir", "path": "/srv/scratch", "content": ["images", "rootdir"]})
+        let path = match draft.reach {
+            Reach::Embedded => "/srv/scratch".to_owned(),
+            Reach::Served => format!("{{{{ playbook_dir }}}}/{STORAGES}/scratch"),
+        };
+        json!({"type": "dir", "path": path, "content": ["images", "rootdir"]})
     };
     args["name"] = name.into();
     args["nodes"] = draft

@@ -200,8 +200,21 @@ fn change_cloud_init_input(draft: &Draft, guest: Guest) {
     if draft.chance(30) {
         draft.add("snippet_upload", storage::snippet_upload(draft));
     }
-    if draft.flag() {
-        draft.add("vm_config", draft.on(guest, settings(draft)));
+    let mut args = settings(draft);
+    if draft.chance(35) {
+        // A snippet of the guest's own, which goes to the nodes that `snippet_upload` chooses by default.
+        let (storage, filename) = (
+            draft.pick(&["cephfs", "local"]),
+            format!("{}.yml", draft.name_of(guest)),
+        );
+        let content = format!("#cloud-config\n# {}\n", draft.pick(&[1, 2]));
+        args["cicustom"] =
+            json!({draft.pick(&["user", "vendor"]): format!("{storage}:snippets/{filename}")});
+        let upload = json!({"storage": storage, "filename": filename, "content": content});
+        draft.add("snippet_upload", draft.on(guest, upload));
+    }
+    if draft.chance(65) {
+        draft.add("vm_config", draft.on(guest, args));
     }
 }
 
