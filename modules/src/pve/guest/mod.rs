@@ -7,6 +7,7 @@ pub(crate) mod addresses;
 pub(crate) mod attempts;
 pub(crate) mod backup;
 pub(crate) mod clone;
+pub(crate) mod cloud_init;
 pub(crate) mod common;
 pub(crate) mod config;
 pub(crate) mod container;

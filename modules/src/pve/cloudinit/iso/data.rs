@@ -2,11 +2,11 @@
 
 use pvbook_converge::{Error, Guest, Json, Map, Observer, Pve, Result};
 
-use super::{CloudinitIso, places};
-use crate::pve::cloudinit::regen::inputs::{self, slow_hash};
+use super::CloudinitIso;
 use crate::pve::cloudinit::regen::vendor_edit::VendorWork;
-use crate::pve::cloudinit::regen::{delivery, vendor};
-use crate::pve::cloudinit::snippet::{content, sha256};
+use crate::pve::cloudinit::snippet::sha256;
+use crate::pve::guest::cloud_init::inputs::{self, slow_hash};
+use crate::pve::guest::cloud_init::{content, delivery, isos, vendor};
 use crate::pve::guest::settings::password;
 
 /// The task's own parts, checked.
@@ -202,7 +202,7 @@ impl Seed {
             &format!("{id} {} {}", rest.0.unwrap_or_default(), rest.1),
         )?;
         let has_own_id = own_id.is_some();
-        let instance = format!("{}{}-", places::prefix(guest.vmid), own_id.unwrap_or(id));
+        let instance = format!("{}{}-", isos::prefix(guest.vmid), own_id.unwrap_or(id));
         let (problems, warnings) = (
             problems(&given, observer, guest),
             std::mem::take(&mut given.warnings),

@@ -5,7 +5,6 @@
 
 mod data;
 mod iso9660;
-mod places;
 
 use pvbook_converge::{
     Change, Diff, Error, Guest, Impact, Json, Map, Module, Observer, Plan, Report, Result, Spec,
@@ -14,15 +13,16 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::arguments::refuse_if;
-use crate::pve::cloudinit::regen::delivery::{self, Obstacle};
-use crate::pve::cloudinit::regen::{inputs, vendor_edit};
+use crate::pve::cloudinit::regen::vendor_edit;
+use crate::pve::guest::cloud_init::delivery::{self, Obstacle};
+use crate::pve::guest::cloud_init::inputs;
+use crate::pve::guest::cloud_init::isos::{self, Leftovers, attached};
 use crate::pve::guest::common::{Description, GuestSelector, Marker};
 use crate::pve::guest::drive::Drive;
 use crate::pve::guest::settings::{Context, Settings, Update, boot};
 use crate::pve::guest::{NAME, NODE, PENDING, REBOOT_NEEDED, VMID};
 use crate::pve::storage::content::{Content, StorageContent};
 use data::Seed;
-pub(crate) use places::{Leftovers, attached, is_inherited};
 
 pub(super) static SPEC: Spec = Spec::pve::<CloudinitIso>("cloudinit_iso")
     .returns(&[
@@ -168,7 +168,7 @@ impl Module for CloudinitIso {
             .extend(seed.problems.iter().map(delivery::as_warning));
 
         let mut wanted = Map::new();
-        let noted = places::is_noted(&guest, &storage_content)?;
+        let noted = isos::is_noted(&guest, &storage_content)?;
         // A file that is listed but was never attached may be half of an upload.
         let uploaded = noted
             && (observer
@@ -232,7 +232,7 @@ impl Module for CloudinitIso {
             })));
         }
 
-        let mut kept = places::noted(&guest)?;
+        let mut kept = isos::noted(&guest)?;
         let mut context = context;
         if uploaded && context.holds(&settings) {
             let leftovers = Leftovers::superseded(&pve, &guest).await?;
@@ -251,7 +251,7 @@ impl Module for CloudinitIso {
             .description
             .marker
             .get_or_insert_with(|| Marker::new(guest.vmid));
-        places::note(marker, kept, &storage_content);
+        isos::note(marker, kept, &storage_content);
         if uploaded {
             let owed = !current && (appended || boot::would_append(&guest, &slot));
             marker.set(Marker::APPENDED, owed.then(|| slot.clone()));

@@ -5,11 +5,11 @@ use pvbook_converge::{
 };
 use pvbook_pve::Request;
 
-use super::delivery::{self, Obstacle};
-use super::restart::awaits_restart;
 use super::vendor_edit::{self, VendorEdit, VendorWork};
-use super::{inputs, instance, node_dns, snippets};
-use crate::pve::cloudinit::snippet::content;
+use super::{instance, node_dns};
+use crate::pve::guest::cloud_init::delivery::{self, Obstacle};
+use crate::pve::guest::cloud_init::restart::awaits_restart;
+use crate::pve::guest::cloud_init::{content, inputs, snippets};
 use crate::pve::guest::common::{Description, Marker};
 use crate::pve::guest::settings::{self, Context, Settings, Update, password};
 

@@ -6,7 +6,7 @@
 use pvbook_converge::{ErrorKind, Guest, Pve, Result};
 use sha1::{Digest, Sha1};
 
-use super::{inputs, snippets};
+use crate::pve::guest::cloud_init::{inputs, snippets};
 
 const INSTANCE_ID_FILE: &str = "/var/lib/cloud/data/instance-id";
 

@@ -1,22 +1,16 @@
-//! `cloudinit_regen`, and what other modules need to know of cloud-init.
+//! `cloudinit_regen`: rebuilding PVE's cloud-init image of a VM.
 
-pub(crate) mod delivery;
 mod image;
-pub(crate) mod inputs;
 mod instance;
 mod node_dns;
-pub(crate) mod restart;
-pub(crate) mod snippets;
-pub(crate) mod vendor;
 pub(crate) mod vendor_edit;
 
-use pvbook_converge::{Error, Guest, Module, Observer, Plan, Result, Spec, Step, Storage};
-use pvbook_pve::Vmid;
+use pvbook_converge::{Error, Guest, Module, Observer, Plan, Result, Spec};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use self::image::{Image, Inputs};
-pub(crate) use self::restart::awaits_restart;
+use crate::pve::guest::cloud_init::{delivery, isos};
 use crate::pve::guest::common::GuestSelector;
 use crate::pve::guest::drive::Drive;
 use crate::pve::guest::settings::{Context, Settings, Update};
@@ -56,39 +50,6 @@ pub(crate) struct CloudinitRegen {
     keep_instance: bool,
 }
 
-/// The fix for PVE's refusal to allocate a cloud-init volume whose fixed name is taken.
-pub(crate) fn explain_stale_volume(text: &str, vmid: Vmid, storage: &Storage) -> Option<String> {
-    let name = format!("vm-{vmid}-cloudinit");
-    if !text.contains(&name) || !(text.contains("already exists") || text.contains("File exists")) {
-        return None;
-    }
-    let extension = ["qcow2", "raw"]
-        .into_iter()
-        .find(|extension| text.contains(&format!("{name}.{extension}")));
-    let name = extension.map_or_else(
-        || name.clone(),
-        |extension| format!("{vmid}/{name}.{extension}"),
-    );
-    let Storage { id, node, .. } = storage;
-    Some(format!(
-        "an earlier VM {vmid}, or a migration that died, left the volume {id}:{name} behind; if nothing uses it, run `pvesm free {id}:{name}` on {node}"
-    ))
-}
-
-/// Has a migration's step explain that refusal. `receivers` are the storages that get each of the guest's slots.
-pub(crate) fn explain_arrival(step: Step, guest: &Guest, receivers: &[(String, Storage)]) -> Step {
-    let slot = Drive::cloud_init(guest)
-        .ok()
-        .flatten()
-        .map(|drive| drive.slot);
-    let storage = receivers
-        .iter()
-        .find(|(key, _)| Some(key) == slot.as_ref())
-        .map(|(_, to)| to.clone());
-    let vmid = guest.vmid;
-    step.explain(move |text| explain_stale_volume(text, vmid, storage.as_ref()?))
-}
-
 pub(crate) enum Observed {
     /// The drive has to be added, or taken off a bus where it is not seen.
     Drive(Box<Context>, Settings),
@@ -120,7 +81,7 @@ impl Module for CloudinitRegen {
 
     async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {
         let (pve, guest) = self.guest.vm(observer).await?;
-        if let Some(iso) = crate::pve::cloudinit::iso::attached(&guest)? {
+        if let Some(iso) = isos::attached(&guest)? {
             return Err(Error::failed(format!("{guest} gets its cloud-init data from the ISO at {}", iso.slot))
                 .help(format!(
                     "`cloudinit_iso` keeps that up to date; to go back to PVE's drive, first `vm_config: {{ delete: {} }}`",

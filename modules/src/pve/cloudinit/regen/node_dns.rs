@@ -3,7 +3,7 @@
 
 use pvbook_converge::{Guest, Json, Observer, Pve, Result};
 
-use super::inputs;
+use crate::pve::guest::cloud_init::inputs;
 
 /// A hash of what the VM takes from its node. `None` if it takes nothing, or that cannot be read.
 pub(super) async fn fingerprint(

@@ -6,8 +6,8 @@
 
 use pvbook_converge::{Error, Guest, Json, Map, Observer, Pve, Result};
 
-use super::{delivery, inputs};
-use crate::pve::cloudinit::snippet::{content, sha256};
+use crate::pve::cloudinit::snippet::sha256;
+use crate::pve::guest::cloud_init::{content, delivery, inputs};
 use crate::pve::guest::common::Description;
 
 /// The keys that the `PER_ALWAYS` modules read (cloud-init, `config/cc_*.py`).

@@ -1,7 +1,5 @@
 //! `snippet_upload`, and reading a snippet where it lies.
 
-pub(crate) mod content;
-
 use pvbook_converge::{
     Change, Copies, Diff, Effect, Error, ErrorKind, Found, Guest, GuestKind, Json, Map, Module,
     NodeFile, Observer, Plan, Pve, Report, Result, Spec, Step, Storage,
@@ -12,6 +10,8 @@ use serde::Deserialize;
 use serde_json::json;
 use sha2::{Digest, Sha256};
 
+use crate::pve::guest::cloud_init::content;
+use crate::pve::guest::cloud_init::snippets::{fact, foreseen, path};
 use crate::pve::guest::common::{AUTO, Description, GuestSelector, Marker, Search};
 
 pub(super) static SPEC: Spec = Spec::pve::<SnippetUpload>("snippet_upload")
@@ -106,36 +106,6 @@ impl Copy {
 
 fn label(title: &str) -> String {
     format!("write {title}")
-}
-
-fn fact(storage: &Storage, filename: &str) -> String {
-    format!("snippet {filename} in {}", storage.place())
-}
-
-/// What the forecast says of a snippet that would have been written.
-pub(crate) fn foreseen(pve: &Pve<'_>, storage: &Storage, filename: &str) -> Option<NodeFile> {
-    let fact = pve.fact(&fact(storage, filename))?;
-    let text = |key| {
-        fact.get(key)
-            .and_then(Json::as_str)
-            .unwrap_or_default()
-            .to_owned()
-    };
-    Some(NodeFile {
-        size: fact.get("size")?.as_u64()?,
-        ctime: 0,
-        mode: u32::try_from(fact.get("mode")?.as_u64()?).ok()?,
-        sha256: text("sha256"),
-        head: text("text").into_bytes(),
-    })
-}
-
-pub(crate) async fn path(pve: &Pve<'_>, storage: &Storage, filename: &str) -> Result<String> {
-    Ok(format!(
-        "{}/{filename}",
-        pve.storage_directory(storage, "snippets", "snippets")
-            .await?
-    ))
 }
 
 impl SnippetUpload {

@@ -11,8 +11,8 @@ use pvbook_pve::props::Props;
 use pvbook_pve::{NodeName, Request, Vmid};
 
 use super::{CLONE, VmClone, source};
-use crate::pve::cloudinit::regen::explain_stale_volume;
 use crate::pve::guest::addresses::draw_macs;
+use crate::pve::guest::cloud_init::stale_volume::explain_stale_volume;
 use crate::pve::guest::common::claim::Claim;
 use crate::pve::guest::common::{AUTO, Description, Marker, Search, check_name, claim_id};
 use crate::pve::guest::disk::check_format;

@@ -7,6 +7,7 @@ mod differences;
 mod ha;
 mod locks;
 mod marker;
+pub(crate) mod password_hash;
 mod seek;
 pub(crate) mod volumes;
 

@@ -12,8 +12,8 @@ use serde::Deserialize;
 
 pub(crate) use self::losses::{firewall_contents, grants_on};
 use super::drive::Drive;
-use crate::pve::cloudinit::iso::Leftovers;
 use crate::pve::cluster::{acl, ha};
+use crate::pve::guest::cloud_init::isos::Leftovers;
 use crate::pve::guest::common::{
     GuestSelector, Search, check_no_other_user, check_unprotected, follow_up, volumes,
     wait_for_ha_manager,

@@ -4,8 +4,8 @@ use pvbook_converge::{Error, Guest, GuestKind, Observer, Pve, Result, Step, Stor
 use pvbook_pve::NodeName;
 
 use super::migration::task_type;
-use crate::pve::cloudinit::regen::explain_arrival;
 use crate::pve::guest::attempts::PveTasks;
+use crate::pve::guest::cloud_init::stale_volume::explain_arrival;
 use crate::pve::guest::drive::left_behind;
 
 /// Completes the step that migrates `guest`. `receivers` are the storages that get each of its slots.

@@ -6,7 +6,7 @@ use pvbook_converge::{Error, Guest, GuestKind, Node, Pve, Result, Storage};
 use pvbook_pve::props::Props;
 use pvbook_pve::{NodeName, text};
 
-use crate::pve::cloudinit::regen::snippets;
+use crate::pve::guest::cloud_init::snippets;
 use crate::pve::guest::drive::{Drive, bus, is_mount};
 use crate::pve::guest::snapshot::holder_of;
 
@@ -212,7 +212,9 @@ async fn receiver(
     if here.shared {
         return pve.storage(target, id, None).await.map(|_| None);
     }
-    if crate::pve::cloudinit::iso::attached(guest)?.is_some_and(|seed| seed.slot == drive.slot) {
+    if crate::pve::guest::cloud_init::isos::attached(guest)?
+        .is_some_and(|seed| seed.slot == drive.slot)
+    {
         return Err(tied(
             "it holds the VM's cloud-init data: give `cloudinit_iso` a shared `storage`",
         ));

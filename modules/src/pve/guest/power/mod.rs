@@ -22,7 +22,8 @@ pub(crate) use self::shutdown::check_gentle;
 use self::shutdown::{Progress, Shutdown};
 use super::drive::apply_pending;
 use crate::arguments::refuse_if;
-use crate::pve::cloudinit::regen::{awaits_restart, delivery};
+use crate::pve::guest::cloud_init::delivery;
+use crate::pve::guest::cloud_init::restart::awaits_restart;
 use crate::pve::guest::common::{
     Description, FOLLOW_UP, GuestSelector, Marker, check_ha, follow_up, wait_for_ha_manager,
 };

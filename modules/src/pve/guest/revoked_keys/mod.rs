@@ -15,7 +15,7 @@ use pvbook_converge::{
     Wait,
 };
 
-use crate::pve::cloudinit::regen::awaits_restart;
+use crate::pve::guest::cloud_init::restart::awaits_restart;
 use crate::pve::guest::common::Description;
 use crate::pve::guest::snapshot;
 use access::{Access, Way};

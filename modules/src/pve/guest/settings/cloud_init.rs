@@ -5,9 +5,9 @@ use pvbook_converge::{Error, Guest, GuestKind, Result};
 use super::compare::Edit;
 use super::keys::Key;
 use super::{Context, Settings, Update};
-use crate::pve::cloudinit::regen::delivery::{self, Obstacle};
-use crate::pve::cloudinit::regen::inputs;
-use crate::pve::cloudinit::regen::restart;
+use crate::pve::guest::cloud_init::delivery::{self, Obstacle};
+use crate::pve::guest::cloud_init::inputs;
+use crate::pve::guest::cloud_init::restart;
 use crate::pve::guest::common::{Description, Marker};
 use crate::pve::guest::drive::Drive;
 

@@ -229,7 +229,7 @@ impl Comparison<'_> {
             // An ISO from `cloudinit_iso` quotes the keys, so a colon in a comment does no harm there.
             Form::SshKeys
                 if matches!(
-                    crate::pve::cloudinit::iso::attached(self.guest),
+                    crate::pve::guest::cloud_init::isos::attached(self.guest),
                     Ok(Some(_))
                 ) =>
             {

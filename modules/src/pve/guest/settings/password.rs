@@ -6,14 +6,9 @@ use sha_crypt::{PasswordHashRef, PasswordHasher, PasswordVerifier, ShaCrypt};
 
 use super::in_effect;
 use super::windows::is_windows;
+pub(crate) use crate::pve::guest::common::password_hash::is_hash;
 
-/// PVE stores these as they are, and hashes anything else.
-const KEPT: [&str; 5] = ["$1$", "$5$", "$6$", "$2a$", "$2y$"];
 pub(crate) const MASK: &str = "**********";
-
-pub(crate) fn is_hash(text: &str) -> bool {
-    KEPT.iter().any(|prefix| text.starts_with(prefix)) && text.matches('$').count() >= 3
-}
 
 pub(super) fn check(given: &str) -> Result<()> {
     if given.is_empty() || given.contains(char::is_control) {

@@ -33,7 +33,7 @@ pub(super) fn resolve(
         props: wanted.clone(),
     };
     if let Some(iso) =
-        crate::pve::cloudinit::iso::attached(guest)?.filter(|_| wanted.is_cloud_init())
+        crate::pve::guest::cloud_init::isos::attached(guest)?.filter(|_| wanted.is_cloud_init())
     {
         let why = format!(
             "{guest} gets its cloud-init data from the ISO at {}",

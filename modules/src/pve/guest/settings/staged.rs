@@ -5,7 +5,7 @@ use pvbook_pve::props::{Props, is_property_string};
 
 use super::compare::Edit;
 use super::{Settings, boot, in_effect, origin};
-use crate::pve::cloudinit::regen::restart;
+use crate::pve::guest::cloud_init::restart;
 use crate::pve::guest::common::{Description, Marker};
 
 /// The marker's field that lists the changes which pvbook itself has left pending.

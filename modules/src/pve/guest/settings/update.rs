@@ -9,8 +9,8 @@ use super::compare::Edit;
 use super::keys::Form;
 use super::windows::is_windows;
 use super::{Context, Settings, boot, drives, impact, origin, password, refusals, rights, staged};
-use crate::pve::cloudinit::regen::delivery::{self, Obstacle};
-use crate::pve::cloudinit::regen::{self, inputs, restart};
+use crate::pve::guest::cloud_init::delivery::{self, Obstacle};
+use crate::pve::guest::cloud_init::{inputs, restart, stale_volume};
 use crate::pve::guest::common::Description;
 use crate::pve::guest::drive::{Drive, apply_pending};
 use crate::pve::guest::revoked_keys;
@@ -30,7 +30,7 @@ pub(crate) struct Update {
 
 /// A VM's identity, and what waits for its next restart.
 pub(crate) fn report(guest: &Guest, description: &Description, power: &Power) -> Report {
-    let awaits_restart = regen::awaits_restart(guest, description, power);
+    let awaits_restart = restart::awaits_restart(guest, description, power);
     let mut pending = guest.pending.keys().map(String::as_str).collect::<Vec<_>>();
     pending.retain(|key| !(awaits_restart && restart::is_reminder(guest, key)));
     pending.extend(awaits_restart.then_some("cloud-init"));
@@ -484,6 +484,6 @@ impl Update {
         let step = bridges
             .iter()
             .fold(step, |step, acl| step.requires(acl, "SDN.Use"));
-        step.explain(move |text| regen::explain_stale_volume(text, vmid, storages.first()?))
+        step.explain(move |text| stale_volume::explain_stale_volume(text, vmid, storages.first()?))
     }
 }

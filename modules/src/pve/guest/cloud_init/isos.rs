@@ -12,7 +12,7 @@ use crate::pve::storage::content::{Content, StorageContent};
 const FIELD: &str = "iso";
 const STEM: &str = "pvbook-ci-";
 
-pub(super) fn prefix(vmid: Vmid) -> String {
+pub(crate) fn prefix(vmid: Vmid) -> String {
     format!("{STEM}{vmid}-")
 }
 
@@ -38,7 +38,7 @@ fn entry(storage_content: &StorageContent) -> String {
     }
 }
 
-pub(super) fn noted(guest: &Guest) -> Result<Vec<String>> {
+pub(crate) fn noted(guest: &Guest) -> Result<Vec<String>> {
     let description = Description::of(guest)?;
     Ok(description
         .field(FIELD)
@@ -48,11 +48,11 @@ pub(super) fn noted(guest: &Guest) -> Result<Vec<String>> {
         .collect())
 }
 
-pub(super) fn is_noted(guest: &Guest, storage_content: &StorageContent) -> Result<bool> {
+pub(crate) fn is_noted(guest: &Guest, storage_content: &StorageContent) -> Result<bool> {
     Ok(noted(guest)?.contains(&entry(storage_content)))
 }
 
-pub(super) fn note(marker: &mut Marker, mut places: Vec<String>, storage_content: &StorageContent) {
+pub(crate) fn note(marker: &mut Marker, mut places: Vec<String>, storage_content: &StorageContent) {
     if !places.contains(&entry(storage_content)) {
         places.push(entry(storage_content));
     }
@@ -66,7 +66,7 @@ pub(crate) struct Leftovers {
     all: bool,
     files: Vec<(StorageContent, String)>,
     /// The noted places that keep an ISO, or could not be looked at.
-    pub(super) occupied: Vec<String>,
+    pub(crate) occupied: Vec<String>,
     pub warnings: Vec<String>,
 }
 
@@ -77,7 +77,7 @@ impl Leftovers {
     }
 
     /// Those that neither the VM, a snapshot of it nor another VM refers to.
-    pub(super) async fn superseded(pve: &Pve<'_>, guest: &Guest) -> Result<Self> {
+    pub(crate) async fn superseded(pve: &Pve<'_>, guest: &Guest) -> Result<Self> {
         Self::find(pve, guest, false).await
     }
 

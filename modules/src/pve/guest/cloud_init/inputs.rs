@@ -9,12 +9,12 @@ use pvbook_pve::props::Props;
 use pvbook_pve::sshkeys;
 
 use crate::pve::cloudinit::snippet::sha256;
+use crate::pve::guest::common::password_hash::is_hash;
 use crate::pve::guest::common::{Description, Marker};
-use crate::pve::guest::settings::password;
 
 pub(crate) const PARTS: [&str; 4] = ["user", "network", "meta", "vendor"];
 /// The keys that PVE's own user data is made from. A `user` snippet voids them all.
-pub(super) const USER_KEYS: [&str; 6] = [
+pub(crate) const USER_KEYS: [&str; 6] = [
     "name",
     "searchdomain",
     "ciuser",
@@ -28,16 +28,16 @@ pub(crate) const OBSTACLE: &str = "ci.blocked";
 /// Its field for a hash of the settings as pvbook has changed them since it last built the image.
 pub(crate) const OWN_CHANGE: &str = "ci.set";
 /// Its field for a hash of the DNS settings that the image took from the node.
-pub(super) const NODE_DNS: &str = "ci.dns";
+pub(crate) const NODE_DNS: &str = "ci.dns";
 /// Its field for a hash of the instance-id that a meta snippet gave the image.
-pub(super) const INSTANCE_ID: &str = "ci.id";
+pub(crate) const INSTANCE_ID: &str = "ci.id";
 /// Its field for hashes of the work that the vendor data asks for, at a first boot and at every boot.
 pub(crate) const VENDOR_WORK: &str = "ci.work";
 /// Its field for a hash of `vmgenid` when the image was built. PVE draws a new one at a rollback or a restore.
-pub(super) const GENERATION: &str = "ci.gen";
+pub(crate) const GENERATION: &str = "ci.gen";
 
 /// Its field for the fingerprint of `part`.
-pub(super) fn field(part: &str) -> String {
+pub(crate) fn field(part: &str) -> String {
     format!("ci.{part}")
 }
 
@@ -55,7 +55,7 @@ pub(crate) fn note_new_password(description: &mut Description) {
     }
 }
 
-pub(super) fn short(text: &str) -> String {
+pub(crate) fn short(text: &str) -> String {
     format!("{:.12}", sha256(text.as_bytes()))
 }
 
@@ -83,7 +83,7 @@ pub(crate) fn snippet(guest: &Guest, part: &str) -> Option<String> {
         .map(str::to_owned)
 }
 
-pub(super) fn of_snippet(content_hash: Option<&str>, listing: &str) -> String {
+pub(crate) fn of_snippet(content_hash: Option<&str>, listing: &str) -> String {
     format!(
         "s:{:.12}:{}",
         content_hash.unwrap_or_default(),
@@ -92,7 +92,7 @@ pub(super) fn of_snippet(content_hash: Option<&str>, listing: &str) -> String {
 }
 
 /// For a snippet that can be seen neither over SSH nor in a listing.
-pub(super) fn of_unseen(volid: &str) -> String {
+pub(crate) fn of_unseen(volid: &str) -> String {
     format!("unseen:{}", short(volid))
 }
 
@@ -100,10 +100,7 @@ pub(super) fn of_unseen(volid: &str) -> String {
 pub(crate) fn of_generated(guest: &Guest, part: &str, stored_password: Option<&str>) -> String {
     let value = |key: &str| match (key, guest.get(key)) {
         ("cipassword", Some(_)) => {
-            format!(
-                "{:?}",
-                stored_password.filter(|stored| password::is_hash(stored))
-            )
+            format!("{:?}", stored_password.filter(|stored| is_hash(stored)))
         }
         ("sshkeys", Some(keys)) => sshkeys::decode(keys).join("\n"),
         ("ciupgrade", None) => "1".to_owned(),
@@ -157,7 +154,7 @@ fn nics(guest: &Guest) -> Vec<String> {
     nics
 }
 
-pub(super) fn same(recorded: &str, now: &str) -> bool {
+pub(crate) fn same(recorded: &str, now: &str) -> bool {
     match (
         &recorded.split(':').collect::<Vec<_>>()[..],
         &now.split(':').collect::<Vec<_>>()[..],

@@ -5,8 +5,7 @@
 
 use pvbook_converge::{Error, Guest, Result};
 
-use super::inputs;
-use crate::pve::cloudinit::iso;
+use super::{inputs, isos};
 use crate::pve::guest::common::{Description, Marker};
 use crate::pve::guest::drive::{Drive, bus};
 
@@ -31,7 +30,7 @@ pub(crate) fn is_setting(key: &str) -> bool {
 }
 
 /// Whether the guest is Linux and gets its data in OpenStack's format.
-pub(super) fn is_linux_config_drive(guest: &Guest) -> bool {
+pub(crate) fn is_linux_config_drive(guest: &Guest) -> bool {
     guest.get("citype") == Some("configdrive2")
         && matches!(guest.get("ostype"), None | Some("l24" | "l26"))
 }
@@ -78,7 +77,7 @@ impl Obstacle {
     /// Whether the VM's config has what this obstacle consists of.
     pub fn is_in(self, guest: &Guest) -> bool {
         let has_drive = matches!(Drive::cloud_init(guest), Ok(Some(_)));
-        let has_iso = matches!(iso::attached(guest), Ok(Some(_)));
+        let has_iso = matches!(isos::attached(guest), Ok(Some(_)));
         match self {
             Self::NoDrive => {
                 !has_drive && !has_iso && guest.config.keys().any(|key| is_setting(key))
@@ -104,7 +103,7 @@ impl Obstacle {
             .marker
             .as_ref()
             .is_some_and(|marker| marker.made)
-            && iso::is_inherited(guest)
+            && isos::is_inherited(guest)
         {
             return Some(Self::OldIso);
         }

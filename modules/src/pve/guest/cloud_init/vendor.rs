@@ -7,7 +7,7 @@ use pvbook_converge::{Error, Guest, Json, Map, Observer};
 use pvbook_pve::sshkeys;
 use serde_json::json;
 
-use crate::pve::cloudinit::snippet::content;
+use super::content;
 
 /// The cloud-config that PVE generates for the VM (qemu-server, `cloudinit_userdata`), its password masked.
 fn generated(guest: &Guest) -> Map {

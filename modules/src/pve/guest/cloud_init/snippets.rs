@@ -2,18 +2,17 @@
 
 use std::time::Duration;
 
-use pvbook_converge::{Error, ErrorKind, Guest, Json, Observer, Pve, Result, Storage};
+use pvbook_converge::{Error, ErrorKind, Guest, Json, NodeFile, Observer, Pve, Result, Storage};
 use pvbook_pve::{NodeName, VolumeId, number, segment};
 
 use super::delivery::{self, Obstacle};
-use super::{inputs, vendor};
-use crate::pve::cloudinit::snippet::{self, content};
+use super::{content, inputs, vendor};
 use crate::pve::guest::drive::Drive;
 
 /// A storage listing is slow, so one serves the whole fleet for a while.
 const LISTING_KEEPS: Duration = Duration::from_secs(60);
 
-pub(super) struct Snippet {
+pub(crate) struct Snippet {
     volid: String,
     pub fingerprint: String,
     /// `None` if it can be seen neither over SSH nor in a listing.
@@ -101,7 +100,7 @@ impl Snippet {
 }
 
 /// The snippet `volid` as the guest's node has it.
-pub(super) async fn examine(pve: &Pve<'_>, guest: &Guest, volid: &str) -> Result<Snippet> {
+pub(crate) async fn examine(pve: &Pve<'_>, guest: &Guest, volid: &str) -> Result<Snippet> {
     find(pve, guest, volid).await?.ok_or_else(|| {
         let node = &guest.node;
         Error::failed(format!(
@@ -193,10 +192,10 @@ async fn find(pve: &Pve<'_>, guest: &Guest, volid: &str) -> Result<Option<Snippe
         }
         storage => storage?,
     };
-    let file = match snippet::foreseen(pve, &storage, filename) {
+    let file = match foreseen(pve, &storage, filename) {
         Some(file) => Ok(Some(file)),
         None => {
-            let path = snippet::path(pve, &storage, filename).await?;
+            let path = path(pve, &storage, filename).await?;
             pve.node_file_if_reachable(&guest.node, &path, content::LARGEST)
                 .await
         }
@@ -246,4 +245,34 @@ async fn listed(pve: &Pve<'_>, storage: &Storage, volid: &str) -> Result<Option<
         Some(found) => Ok(Some(found)),
         None => Ok(find(&*pve.shared_now(&path, &params).await?)),
     }
+}
+
+pub(crate) fn fact(storage: &Storage, filename: &str) -> String {
+    format!("snippet {filename} in {}", storage.place())
+}
+
+/// What the forecast says of a snippet that would have been written.
+pub(crate) fn foreseen(pve: &Pve<'_>, storage: &Storage, filename: &str) -> Option<NodeFile> {
+    let fact = pve.fact(&fact(storage, filename))?;
+    let text = |key| {
+        fact.get(key)
+            .and_then(Json::as_str)
+            .unwrap_or_default()
+            .to_owned()
+    };
+    Some(NodeFile {
+        size: fact.get("size")?.as_u64()?,
+        ctime: 0,
+        mode: u32::try_from(fact.get("mode")?.as_u64()?).ok()?,
+        sha256: text("sha256"),
+        head: text("text").into_bytes(),
+    })
+}
+
+pub(crate) async fn path(pve: &Pve<'_>, storage: &Storage, filename: &str) -> Result<String> {
+    Ok(format!(
+        "{}/{filename}",
+        pve.storage_directory(storage, "snippets", "snippets")
+            .await?
+    ))
 }
