@@ -142,7 +142,7 @@ impl Pve<'_> {
             .origin
             .as_ref()
             .is_some_and(|(node, _)| *node != guest.node);
-        match moved || self.foreseen_power(guest).is_some() {
+        match moved || self.has_foreseen_power(guest) {
             true => Err(Error::undetermined(format!(
                 "{guest} can be asked only once it really runs there"
             ))),

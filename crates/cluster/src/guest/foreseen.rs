@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use pvbook_pve::{NodeName, Vmid};
 
-use super::{Guest, Power, PowerState};
+use super::Guest;
 use crate::{Effect, Pve, Scope};
 
 impl Pve<'_> {
@@ -43,43 +43,5 @@ impl Pve<'_> {
         let is_here = |vmid: &Vmid| matches!(self.foreseen_guest(*vmid), Some(Some(guest)) if guest.node == *node);
         let ids = self.foreseen_ids_within(Scope::config(None));
         ids.into_iter().filter(is_here).collect()
-    }
-
-    /// The power states that steps would have given the guest since it was made, latest first.
-    fn foreseen_states(&self, vmid: Vmid) -> Vec<PowerState> {
-        let mut states = Vec::new();
-        for (_, effect) in self.effects_within(&[Scope::power(vmid)]).into_iter().rev() {
-            match effect {
-                Effect::SetPower { state, .. } => states.push(state),
-                _ => break,
-            }
-        }
-        states
-    }
-
-    pub(crate) fn foreseen_power(&self, guest: &Guest) -> Option<Power> {
-        let state = match self.foreseen_states(guest.vmid).first() {
-            Some(state) => *state,
-            None if guest.is_foreseen() => PowerState::Stopped,
-            None => return None,
-        };
-        Some(Power {
-            running: state != PowerState::Stopped,
-            paused: state == PowerState::Paused,
-            foreseen: true,
-            ..Power::default()
-        })
-    }
-
-    /// Whether the guest is known never to have run: this run made it, and has not started it.
-    pub fn never_booted(&self, guest: &Guest) -> bool {
-        if self.task.is_forecast {
-            guest.is_foreseen()
-                && !self
-                    .foreseen_states(guest.vmid)
-                    .contains(&PowerState::Running)
-        } else {
-            self.cluster().unbooted.borrow().contains(&guest.vmid)
-        }
     }
 }

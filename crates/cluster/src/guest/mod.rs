@@ -6,22 +6,28 @@ mod directory;
 mod find;
 mod foreseen;
 mod holders;
+mod interfaces;
 mod locks;
 mod placement;
+mod power;
 mod selector;
 pub mod snapshots;
+mod tasks;
 
 pub(crate) use directory::Directory;
 pub use find::Found;
 use indexmap::IndexMap;
+pub use interfaces::Interface;
 pub use locks::is_work;
 pub use placement::NewGuest;
 pub(crate) use placement::Placements;
+pub use power::{Power, PowerState};
 use pvbook_pve::{NodeName, Vmid, flag, number, text};
 pub use selector::Selector;
 use serde::Serialize;
+pub use tasks::PveTask;
 
-use crate::{Error, Json, Pve, Result, Scope};
+use crate::{Error, Json, Pve, Result};
 
 /// The guest that a result or a change is about.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize)]
@@ -29,23 +35,6 @@ pub struct Subject {
     pub vmid: Vmid,
     pub name: String,
     pub node: NodeName,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum PowerState {
-    Stopped,
-    Running,
-    Paused,
-}
-
-impl PowerState {
-    pub fn running_if(running: bool) -> Self {
-        if running {
-            Self::Running
-        } else {
-            Self::Stopped
-        }
-    }
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -119,19 +108,6 @@ pub struct Guest {
     pub origin: Option<(NodeName, Vmid)>,
     /// Set when the guest was read by its status, which gives only the name, lock and template flag.
     pub(crate) power: Option<Power>,
-}
-
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Power {
-    pub running: bool,
-    pub paused: bool,
-    /// Changes whenever the guest is really restarted.
-    pub pid: Option<u64>,
-    pub ha_managed: bool,
-    /// The HA manager's state for the guest, unless that is `started` or `stopped`; `queued` before it has one.
-    pub ha_busy: Option<String>,
-    /// The state comes from a forecast, so nothing inside the guest can be asked.
-    pub foreseen: bool,
 }
 
 impl Guest {
@@ -315,58 +291,7 @@ pub(crate) fn is_placeholder(name: &str, vmid: Vmid) -> bool {
     name == format!("VM {vmid}") || name == format!("CT{vmid}")
 }
 
-impl Power {
-    fn read(guest: &Guest, reply: &Json) -> Result<Self> {
-        let running = match reply.get("status").and_then(Json::as_str) {
-            Some("running") => true,
-            Some("stopped") => false,
-            _ => {
-                return Err(Error::odd_reply(
-                    format!("PVE gives no known status for {guest}"),
-                    reply,
-                ));
-            }
-        };
-        let ha_managed = reply.pointer("/ha/managed").is_some_and(flag);
-        let ha_state = reply
-            .pointer("/ha/state")
-            .and_then(Json::as_str)
-            .unwrap_or("queued");
-        let qemu_status = reply.get("qmpstatus").and_then(Json::as_str);
-        // To back up a stopped VM, PVE starts a QEMU process that never runs the guest, and reports the VM as
-        // running (qemu-server, `enforce_vm_running_for_backup` in VZDump/QemuServer.pm).
-        let only_for_backup = qemu_status == Some("prelaunch") && reply["lock"] == "backup";
-        let running = running && !only_for_backup;
-        Ok(Self {
-            running,
-            paused: running && matches!(qemu_status, Some("paused" | "suspended" | "prelaunch")),
-            pid: reply
-                .get("pid")
-                .and_then(number)
-                .filter(|_| !only_for_backup),
-            ha_managed,
-            ha_busy: (ha_managed && !matches!(ha_state, "started" | "stopped"))
-                .then(|| ha_state.to_owned()),
-            foreseen: false,
-        })
-    }
-}
-
 impl Pve<'_> {
-    pub async fn power(&self, guest: &Guest) -> Result<Power> {
-        self.depends_on(&Scope::power(guest.vmid), guest);
-        let known = self.foreseen_power(guest).or_else(|| guest.power.clone());
-        let mut power = match (known, guest.origin_path("/status/current")) {
-            (Some(power), _) => power,
-            (None, path) => Power::read(guest, &self.get(&path.unwrap_or_default()).await?)?,
-        };
-        if let Some(state) = self.fact(&guest.ha_fact()) {
-            power.ha_managed = !state.is_null() && state != "ignored";
-            power.ha_busy = None;
-        }
-        Ok(power)
-    }
-
     /// The whole config of a guest that was found by its status.
     pub async fn configured(&self, guest: Guest) -> Result<Guest> {
         if guest.power.is_none() || guest.digest.is_some() {
@@ -374,32 +299,5 @@ impl Pve<'_> {
         }
         let reply = self.get(&guest.path("/pending")).await?;
         guest.read_config(&reply)
-    }
-
-    /// The types of the tasks that are running on `node` with `vmid` as their id; for a clone, that is the source.
-    /// Other users' tasks are missing unless [`Pve::sees_all_tasks`].
-    pub async fn running_tasks(&self, node: &NodeName, vmid: Option<Vmid>) -> Result<Vec<String>> {
-        let params = [("source", "active"), ("limit", "10000")];
-        let tasks = self
-            .shared_since(
-                Some(tokio::time::Instant::now()),
-                &format!("/nodes/{node}/tasks"),
-                &params,
-            )
-            .await?;
-        let running = crate::catalog::entries("tasks", &tasks)?
-            .iter()
-            .filter(|task| {
-                task.get("endtime").is_none()
-                    && vmid
-                        .is_none_or(|vmid| task.get("id").and_then(text) == Some(vmid.to_string()))
-            });
-        Ok(running
-            .filter_map(|task| task.get("type").and_then(text))
-            .collect())
-    }
-
-    pub async fn sees_all_tasks(&self, node: &NodeName) -> Result<bool> {
-        self.may(&format!("/nodes/{node}"), "Sys.Audit").await
     }
 }

@@ -35,6 +35,43 @@ pub enum SnapshotEffect {
     RemoveAll,
 }
 
+impl SnapshotEffect {
+    /// The snapshot holds the settings that are in effect, so none that is pending. It leaves out the description, the
+    /// lock and the unused disks (pve-guest-common, `__snapshot_copy_config` in AbstractConfig.pm).
+    pub fn take(guest: &Guest, snapshot: Snapshot) -> Self {
+        let mut config = guest.config.clone();
+        for (key, in_effect) in &guest.pending {
+            match in_effect {
+                Some(value) => config.insert(key.clone(), value.clone()),
+                None => config.shift_remove(key),
+            };
+        }
+        config.retain(|key, _| {
+            !matches!(key.as_str(), "description" | "lock" | "parent") && !key.starts_with("unused")
+        });
+        config.sort_keys();
+        let snapshot = Snapshot {
+            parent: guest.get("parent").map(str::to_owned),
+            ..snapshot
+        };
+        Self::Take { snapshot, config }
+    }
+}
+
+impl Guest {
+    /// The guest with its config's `parent` changed. Taking a snapshot, or rolling back to one, makes that the parent,
+    /// and removing the parent puts the parent's own in its place (pve-guest-common, AbstractConfig.pm).
+    pub fn descending_from(&self, snapshot: Option<&str>) -> Self {
+        let mut after = self.clone();
+        match snapshot {
+            Some(name) => after.config.insert("parent".into(), name.into()),
+            None => after.config.shift_remove("parent"),
+        };
+        after.config.sort_keys();
+        after
+    }
+}
+
 /// A guest's snapshots, oldest first. The config's `parent` is no guide to them: a guest can have snapshots and
 /// descend from none.
 pub struct Snapshots<'a>(pub &'a Guest);
@@ -86,7 +123,14 @@ impl Resource for Snapshots<'_> {
                 }
             }
             Effect::Snapshot(_, SnapshotEffect::Remove { name }) => {
-                snapshots.retain(|snapshot| snapshot.name != *name);
+                if let Some(position) = snapshots.iter().position(|other| other.name == *name) {
+                    let removed = snapshots.remove(position);
+                    for other in snapshots {
+                        if other.parent.as_ref() == Some(name) {
+                            other.parent = removed.parent.clone();
+                        }
+                    }
+                }
             }
             _ => return Err(NotModelled),
         }
@@ -122,7 +166,7 @@ fn oldest_first(all: Vec<Snapshot>) -> Vec<Snapshot> {
     sorted
 }
 
-/// The guest's config as one of its snapshots holds it.
+/// The guest's config as one of its snapshots holds it. The snapshot must exist.
 pub struct SnapshotConfig<'a>(pub &'a Guest, pub &'a str);
 
 impl fmt::Display for SnapshotConfig<'_> {
@@ -140,21 +184,11 @@ impl Resource for SnapshotConfig<'_> {
 
     async fn fetch(&self, pve: &Pve<'_>) -> Result<Self::Value> {
         let Self(guest, name) = self;
-        let mut config = IndexMap::new();
         let Some(path) = guest.origin_path(&format!("/snapshot/{}/config", segment(name))) else {
-            return Ok(config);
+            return Ok(IndexMap::new());
         };
-        let reply = pve.get(&path).await?;
-        for (key, value) in reply.as_object().into_iter().flatten() {
-            let is_about_snapshot = matches!(
-                key.as_str(),
-                "snaptime" | "description" | "digest" | "vmstate"
-            );
-            if !is_about_snapshot && let Some(value) = text(value) {
-                config.insert(key.clone(), value);
-            }
-        }
-        Ok(config)
+        let about_snapshot = ["snaptime", "description", "digest", "vmstate", "parent"];
+        Ok(config_without(&pve.get(&path).await?, &about_snapshot))
     }
 
     async fn replaced_by(&self, effect: &Effect, _: &Pve<'_>) -> Result<Option<Self::Value>> {
@@ -176,5 +210,124 @@ impl Resource for SnapshotConfig<'_> {
             }
             _ => Err(NotModelled),
         }
+    }
+}
+
+/// The config that a clone of a snapshot starts from, with the snapshot's notes as its description. `None` if there
+/// is no such snapshot. Many clones share one source, so it is read once in a run.
+pub struct SnapshotToClone<'a>(pub &'a Guest, pub &'a str);
+
+impl fmt::Display for SnapshotToClone<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        SnapshotConfig(self.0, self.1).fmt(f)
+    }
+}
+
+impl Resource for SnapshotToClone<'_> {
+    type Value = Option<IndexMap<String, String>>;
+
+    fn scopes(&self) -> Vec<Scope> {
+        vec![Scope::snapshots(self.0.vmid)]
+    }
+
+    async fn fetch(&self, pve: &Pve<'_>) -> Result<Self::Value> {
+        let Self(guest, name) = self;
+        let Some(path) = guest
+            .origin_path("/config")
+            .filter(|_| !guest.is_foreseen())
+        else {
+            return Ok(None);
+        };
+        match pve.shared(&path, &[("snapshot", name)]).await {
+            Ok(reply) => Ok(Some(config_without(&reply, &["digest"]))),
+            Err(error) if error.pve_said("does not exist") => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    async fn replaced_by(&self, effect: &Effect, _: &Pve<'_>) -> Result<Option<Self::Value>> {
+        Ok(match effect {
+            Effect::Snapshot(_, SnapshotEffect::Take { snapshot, config })
+                if snapshot.name == self.1 =>
+            {
+                let mut config = config.clone();
+                describe(&mut config, &snapshot.description);
+                Some(Some(config))
+            }
+            Effect::Snapshot(_, SnapshotEffect::Remove { name }) if name == self.1 => Some(None),
+            Effect::CreateGuest(_)
+            | Effect::DestroyGuest(_)
+            | Effect::Snapshot(_, SnapshotEffect::RemoveAll) => Some(None),
+            _ => None,
+        })
+    }
+
+    fn apply(&self, config: &mut Self::Value, effect: &Effect) -> Result<(), NotModelled> {
+        match (effect, config) {
+            (Effect::Snapshot(_, SnapshotEffect::Describe { name, description }), Some(config))
+                if name == self.1 =>
+            {
+                describe(config, description);
+            }
+            // The others that come this far are about other snapshots.
+            (Effect::Snapshot(..), _) => {}
+            _ => return Err(NotModelled),
+        }
+        Ok(())
+    }
+}
+
+fn describe(config: &mut IndexMap<String, String>, description: &str) {
+    if description.is_empty() {
+        config.shift_remove("description");
+    } else {
+        config.insert("description".into(), description.into());
+    }
+}
+
+fn config_without(reply: &Json, left_out: &[&str]) -> IndexMap<String, String> {
+    let mut config = IndexMap::new();
+    for (key, value) in reply.as_object().into_iter().flatten() {
+        if !left_out.contains(&key.as_str())
+            && let Some(value) = text(value)
+        {
+            config.insert(key.clone(), value);
+        }
+    }
+    config.sort_keys();
+    config
+}
+
+impl Pve<'_> {
+    /// Oldest first.
+    pub async fn snapshot_names(&self, guest: &Guest) -> Result<Vec<String>> {
+        let snapshots = self.read(Snapshots(guest)).await?;
+        Ok(snapshots
+            .into_iter()
+            .map(|snapshot| snapshot.name)
+            .collect())
+    }
+
+    /// Whether `volume` is one of the disks in the snapshot.
+    pub async fn snapshot_holds(
+        &self,
+        guest: &Guest,
+        snapshot: &str,
+        volume: &str,
+    ) -> Result<bool> {
+        let config = self.read(SnapshotConfig(guest, snapshot)).await?;
+        Ok(config
+            .values()
+            .any(|value| value.split(',').next() == Some(volume)))
+    }
+
+    /// The name of a snapshot that needs `volume`, if there is one.
+    pub async fn snapshot_holding(&self, guest: &Guest, volume: &str) -> Result<Option<String>> {
+        for name in self.snapshot_names(guest).await? {
+            if self.snapshot_holds(guest, &name, volume).await? {
+                return Ok(Some(name));
+            }
+        }
+        Ok(None)
     }
 }

@@ -1,5 +1,6 @@
 //! `proxmox_snap`
 
+use pvbook_cluster::guest::snapshots::Snapshots;
 use pvbook_converge::{Guest, GuestKind, Module, Observer, Plan, Report, Result, Spec};
 use pvbook_pve::Vmid;
 use schemars::JsonSchema;
@@ -8,7 +9,6 @@ use serde_json::json;
 
 use super::guest::{Who, one_of, without_effect};
 use super::{Adapter, Api, COLLECTIONS, unbind};
-use crate::pve::guest::snapshot::holds_memory;
 
 pub(super) static SPEC: Spec = Spec::pve::<Snap>("proxmox_snap")
     .collections(COLLECTIONS)
@@ -74,7 +74,9 @@ impl Snap {
                 )
                 .await
         };
-        let found = holds_memory(&adapter.pve, guest, name).await?;
+        let snapshots = adapter.pve.read(Snapshots(guest)).await?;
+        let own = snapshots.iter().find(|snapshot| snapshot.name == *name);
+        let found = own.map(|snapshot| snapshot.with_memory);
         let unbinds = self.unbind && self.state == State::Present && found.is_none();
         let mounts = match is_vm {
             true => None,

@@ -2,46 +2,14 @@
 
 use std::net::IpAddr;
 
-use pvbook_converge::{Guest, GuestKind, Json, Pve, Result};
-use pvbook_pve::Version;
+use pvbook_cluster::guest::Interface;
+use pvbook_converge::{Guest, GuestKind, Result};
 use pvbook_pve::props::Props;
-use serde_json::json;
 
 use super::settings::in_effect;
 
 fn props(guest: &Guest, key: &str) -> Option<Props> {
     Props::parse(key, in_effect(guest, key)?).ok()
-}
-
-/// Whether PVE can tell the guest's addresses: a VM's through its agent, a container's from 8.1 on.
-pub(crate) async fn can_report(pve: &Pve<'_>, guest: &Guest) -> Result<bool> {
-    Ok(match guest.kind {
-        GuestKind::Vm => guest.has_agent(),
-        GuestKind::Container => pve.version().await? >= Version::new(8, 1),
-    })
-}
-
-/// The guest's interfaces in the agent's form, or `None` while it does not run or answer.
-pub(crate) async fn interfaces(pve: &Pve<'_>, guest: &Guest) -> Result<Option<Json>> {
-    if guest.kind == GuestKind::Vm {
-        return pve.agent(guest, "network-get-interfaces").await;
-    }
-    pve.answerable(guest)?;
-    let reply = pve.query(&guest.path("/interfaces"), &[]).await?;
-    let in_full = |interface: &Json| {
-        // At first PVE gave one address of each family, with its prefix length.
-        let brief = ["inet", "inet6"]
-            .into_iter()
-            .filter_map(|key| interface.get(key)?.as_str()?.split('/').next());
-        let brief = brief
-            .map(|address| json!({ "ip-address": address }))
-            .collect();
-        let all = interface.get("ip-addresses").cloned().unwrap_or(brief);
-        json!({ "hardware-address": interface.get("hwaddr"), "ip-addresses": all })
-    };
-    Ok(reply
-        .as_array()
-        .map(|interfaces| interfaces.iter().map(in_full).collect()))
 }
 
 fn mac_key(kind: GuestKind) -> &'static str {
@@ -82,22 +50,16 @@ pub(crate) fn macs(guest: &Guest) -> Vec<String> {
         .collect()
 }
 
-fn has_mac(interface: &Json, mac: &str) -> bool {
-    interface
-        .get("hardware-address")
-        .and_then(Json::as_str)
-        .is_some_and(|own| own.eq_ignore_ascii_case(mac))
-}
-
-/// The addresses that other machines can use, of the interface with this MAC address. IPv4 comes first.
-pub(crate) fn reported(interfaces: &Json, mac: &str) -> Vec<IpAddr> {
-    usable(
-        interfaces
-            .as_array()
-            .into_iter()
-            .flatten()
-            .filter(|interface| has_mac(interface, mac)),
-    )
+/// The addresses of the interface with this MAC address. IPv4 comes first.
+pub(crate) fn reported(interfaces: &[Interface], mac: &str) -> Vec<IpAddr> {
+    let mut addresses = Vec::new();
+    for interface in interfaces {
+        if interface.has_mac(mac) {
+            addresses.extend(&interface.addresses);
+        }
+    }
+    addresses.sort_by_key(IpAddr::is_ipv6);
+    addresses
 }
 
 /// For a NIC that has no address itself: those of the bridge or bond in the guest that it is a port of.
@@ -105,39 +67,34 @@ pub(crate) fn reported(interfaces: &Json, mac: &str) -> Vec<IpAddr> {
 /// The agent does not say which interface is a port of which. So this is the interface that has the NIC's static
 /// address, or else the only one that is named as administrators name a bridge, if no other NIC could be its port.
 pub(crate) fn bridged(
-    interfaces: &Json,
+    interfaces: &[Interface],
     guest: &Guest,
     mac: &str,
     fixed: &[IpAddr],
 ) -> Vec<IpAddr> {
-    let all = interfaces.as_array().map(Vec::as_slice).unwrap_or_default();
     let macs = macs(guest);
     let mut bridges = Vec::new();
-    for interface in all
-        .iter()
-        .filter(|interface| !macs.iter().any(|mac| has_mac(interface, mac)))
-    {
-        let addresses = usable([interface].into_iter());
-        if addresses.iter().any(|address| fixed.contains(address)) {
-            return addresses;
+    for interface in interfaces {
+        let addresses = &interface.addresses;
+        let is_nic = macs.iter().any(|mac| interface.has_mac(mac));
+        if is_nic || addresses.is_empty() {
+            continue;
         }
-        if !addresses.is_empty()
-            && interface
-                .get("name")
-                .and_then(Json::as_str)
-                .is_some_and(is_bridge_name)
-        {
-            bridges.push(addresses);
+        if addresses.iter().any(|address| fixed.contains(address)) {
+            return addresses.clone();
+        }
+        if is_bridge_name(&interface.name) {
+            bridges.push(interface);
         }
     }
-    let is_port = |mac: &str| {
-        all.iter().any(|interface| has_mac(interface, mac)) && reported(interfaces, mac).is_empty()
+    let may_be_port = |mac: &str| {
+        let exists = interfaces.iter().any(|interface| interface.has_mac(mac));
+        exists && reported(interfaces, mac).is_empty()
     };
-    let only_port = is_port(mac) && macs.iter().filter(|mac| is_port(mac)).count() == 1;
-    if only_port && bridges.len() == 1 {
-        bridges.concat()
-    } else {
-        Vec::new()
+    let is_only_port = may_be_port(mac) && macs.iter().filter(|mac| may_be_port(mac)).count() == 1;
+    match bridges.as_slice() {
+        [bridge] if is_only_port => bridge.addresses.clone(),
+        _ => Vec::new(),
     }
 }
 
@@ -150,22 +107,6 @@ fn is_bridge_name(name: &str) -> bool {
     .contains(&stem)
 }
 
-fn usable<'a>(interfaces: impl Iterator<Item = &'a Json>) -> Vec<IpAddr> {
-    let listed = interfaces
-        .filter_map(|interface| interface.get("ip-addresses")?.as_array())
-        .flatten();
-    let parsed =
-        listed.filter_map(|entry| entry.get("ip-address")?.as_str()?.parse::<IpAddr>().ok());
-    let mut addresses = parsed
-        .filter(|address| match address {
-            IpAddr::V4(address) => !address.is_link_local() && !address.is_unspecified(),
-            IpAddr::V6(address) => !address.is_unicast_link_local() && !address.is_unspecified(),
-        })
-        .collect::<Vec<_>>();
-    addresses.sort_by_key(IpAddr::is_ipv6);
-    addresses
-}
-
 fn ipconfig(guest: &Guest, nic: &str) -> Option<Props> {
     match guest.kind {
         GuestKind::Vm => props(guest, &nic.replace("net", "ipconfig")),
@@ -175,18 +116,16 @@ fn ipconfig(guest: &Guest, nic: &str) -> Option<Props> {
 
 /// The static addresses that the settings give this NIC.
 pub(crate) fn configured(guest: &Guest, nic: &str) -> Vec<IpAddr> {
-    let config = ipconfig(guest, nic);
-    let address = |part| {
-        Some(
-            config
-                .as_ref()?
-                .get(part)?
-                .parse::<ipnet::IpNet>()
-                .ok()?
-                .addr(),
-        )
+    let Some(config) = ipconfig(guest, nic) else {
+        return Vec::new();
     };
-    ["ip", "ip6"].into_iter().filter_map(address).collect()
+    let mut addresses = Vec::new();
+    for part in ["ip", "ip6"] {
+        if let Some(Ok(network)) = config.get(part).map(str::parse::<ipnet::IpNet>) {
+            addresses.push(network.addr());
+        }
+    }
+    addresses
 }
 
 pub(crate) fn expects_ipv4(guest: &Guest, nic: &str) -> bool {

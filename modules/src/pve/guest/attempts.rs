@@ -1,72 +1,8 @@
 //! Learning from a node's task history what became of a request that leaves no state to observe.
 
-use pvbook_converge::{Error, Guest, Json, Observer, Pve, Result, Wait};
-use pvbook_pve::{NodeName, Upid, Vmid, segment, text};
-
-/// One PVE task.
-#[derive(Debug, Clone)]
-pub(crate) struct PveTask {
-    pub upid: Upid,
-    /// Its exit status; `None` while it runs.
-    pub end: Option<String>,
-}
-
-impl PveTask {
-    fn read(row: &Json) -> Option<Self> {
-        let end = row.get("endtime").and(row.get("status")).and_then(text);
-        Some(Self {
-            upid: row.get("upid")?.as_str()?.parse().ok()?,
-            end,
-        })
-    }
-
-    pub fn succeeded(&self) -> bool {
-        self.end
-            .as_ref()
-            .is_some_and(|end| end == "OK" || end.starts_with("WARNINGS"))
-    }
-
-    /// A UPID ends with the user or token that began the task.
-    fn is_by(&self, login: &str) -> bool {
-        self.upid.as_str().ends_with(&format!(":{login}:"))
-    }
-
-    pub async fn log(&self, pve: &Pve<'_>) -> Result<Vec<String>> {
-        let path = format!(
-            "/nodes/{}/tasks/{}/log",
-            self.upid.node(),
-            segment(self.upid.as_str())
-        );
-        let lines = pve.query(&path, &[("limit", "0")]).await?;
-        Ok(lines
-            .as_array()
-            .into_iter()
-            .flatten()
-            .filter_map(|line| text(&line["t"]))
-            .collect())
-    }
-}
-
-/// The tasks of `kind` on a guest, newest first.
-pub(crate) async fn history(
-    pve: &Pve<'_>,
-    node: &NodeName,
-    vmid: Vmid,
-    kind: &str,
-) -> Result<Vec<PveTask>> {
-    let params = [
-        ("source", "all"),
-        ("typefilter", kind),
-        ("vmid", &vmid.to_string()),
-    ];
-    let listed = pve.query(&format!("/nodes/{node}/tasks"), &params).await?;
-    Ok(listed
-        .as_array()
-        .into_iter()
-        .flatten()
-        .filter_map(PveTask::read)
-        .collect())
-}
+use pvbook_cluster::guest::PveTask;
+use pvbook_converge::{Error, Guest, Observer, Pve, Result, Wait};
+use pvbook_pve::{NodeName, Vmid};
 
 /// The tasks of one type on a guest that had not ended when this playbook task first looked. Each list is newest first.
 #[derive(Default)]
@@ -99,7 +35,7 @@ impl PveTasks {
         if observer.check_mode() {
             return Ok(attempts);
         }
-        let tasks = history(pve, node, vmid, kind).await?;
+        let tasks = pve.task_history(node, vmid, kind).await?;
         let was_running = observer.pin(&format!("{kind} tasks of {vmid} on {node}"), || {
             Ok(tasks
                 .iter()

@@ -11,7 +11,6 @@ use serde::Deserialize;
 use crate::pve::guest::clone::LINKABLE;
 use crate::pve::guest::common::{GuestSelector, Search};
 use crate::pve::guest::drive::Drive;
-use crate::pve::guest::snapshot;
 use crate::pve::guest::{NAME, NODE, VMID};
 
 pub(super) static SPEC: Spec = Spec::pve::<VmToTemplate>("vm_to_template")
@@ -52,7 +51,7 @@ pub(crate) async fn check_convertible(pve: &Pve<'_>, guest: &Guest) -> Result<()
 }
 
 pub(crate) async fn check_no_snapshots(pve: &Pve<'_>, guest: &Guest) -> Result<()> {
-    match snapshot::names(pve, guest).await?.first() {
+    match pve.snapshot_names(guest).await?.first() {
         Some(name) => Err(Error::setup(format!(
             "{guest} has snapshots, such as `{name}`, and a template has none"
         ))

@@ -85,8 +85,8 @@ fn disks(guest: &Guest) -> Result<Map> {
 }
 
 async fn nics(pve: &Pve<'_>, guest: &Guest, running: bool) -> Result<Map> {
-    let interfaces = match running && addresses::can_report(pve, guest).await? {
-        true => addresses::interfaces(pve, guest).await?,
+    let interfaces = match running && pve.can_list_interfaces(guest).await? {
+        true => pve.interfaces(guest).await?,
         false => None,
     };
     let nics = guest.config.keys().filter(|key| key.starts_with("net"));

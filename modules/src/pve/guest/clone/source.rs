@@ -1,11 +1,11 @@
 //! Finding what to clone.
 
+use pvbook_cluster::guest::snapshots::SnapshotToClone;
 use pvbook_converge::{Error, Guest, GuestKind, Pve, Result, Wait};
 use pvbook_pve::{NodeName, Vmid};
 
 use crate::pve::guest::common::{Description, Search};
 use crate::pve::guest::drive::Drive;
-use crate::pve::guest::snapshot::config_fact;
 
 /// The guest that `template` names, preferring the copy on `node`.
 pub(super) async fn find(
@@ -106,31 +106,13 @@ pub(super) async fn check_container(
 
 /// The source as it was at a snapshot.
 pub(super) async fn at_snapshot(pve: &Pve<'_>, mut source: Guest, snapshot: &str) -> Result<Guest> {
-    let config = match pve.fact(&config_fact(&source, snapshot)) {
-        Some(foreseen) => Ok(foreseen.into()),
-        None => {
-            pve.shared(&source.path("/config"), &[("snapshot", snapshot)])
-                .await
-        }
+    let Some(config) = pve.read(SnapshotToClone(&source, snapshot)).await? else {
+        let error = Error::setup(format!("{source} has no snapshot `{snapshot}`"));
+        return Err(error.at("snapshot"));
     };
-    let config = match config {
-        Err(error) if error.pve_said("does not exist") => {
-            return Err(Error::setup(format!(
-                "{source} has no snapshot `{snapshot}`"
-            )));
-        }
-        config => config?,
-    };
-    let values = config
-        .as_object()
-        .into_iter()
-        .flatten()
-        .filter(|(key, _)| *key != "digest");
     let own = ["template", "lock"].map(|key| Some((key.to_owned(), source.get(key)?.to_owned())));
     let marker = Description::of(&source)?.marker;
-    source.config = values
-        .filter_map(|(key, value)| Some((key.clone(), pvbook_pve::text(value)?)))
-        .collect();
+    source.config = config;
     source.config.extend(own.into_iter().flatten());
     // A snapshot has a description of its own, and only the live one says which SSH keys the disks may hold.
     if marker.is_some() {

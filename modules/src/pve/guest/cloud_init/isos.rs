@@ -5,7 +5,6 @@ use pvbook_pve::Vmid;
 
 use crate::pve::guest::common::{Description, Marker};
 use crate::pve::guest::drive::Drive;
-use crate::pve::guest::snapshot::holder_of;
 use crate::pve::storage::content::{Content, StorageContent};
 
 /// The marker's field: a comma-separated list of `STORAGE` for shared ones and `STORAGE@NODE` for others.
@@ -165,7 +164,7 @@ async fn is_used(
 ) -> Result<bool> {
     let volid = storage_content.volid(name);
     let attached = storage_content.storage.node == guest.node && guest.mentions(&volid);
-    Ok(attached || holder_of(pve, guest, &volid).await?.is_some())
+    Ok(attached || pve.snapshot_holding(guest, &volid).await?.is_some())
 }
 
 /// Another VM that has the ISO in a drive, as a clone of `guest` does.

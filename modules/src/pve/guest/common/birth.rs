@@ -10,7 +10,6 @@ use pvbook_pve::{NodeName, number};
 
 use super::volumes::own_disks;
 use super::{Description, Marker, Search, check_no_other_user};
-use crate::pve::guest::snapshot;
 
 /// How long after its making a guest that another run left can be judged. Some uses, such as `pct mount` or writing
 /// to a disk on its node, leave no trace in the API.
@@ -119,7 +118,7 @@ impl Birth {
                 "it has been protected",
             ),
             (
-                !snapshot::names(pve, guest).await?.is_empty(),
+                !pve.snapshot_names(guest).await?.is_empty(),
                 "it has a snapshot",
             ),
         ];

@@ -11,7 +11,6 @@ use crate::pve::cluster::fields::{field, read_rows};
 use crate::pve::cluster::{acl, firewall_list, ha};
 use crate::pve::guest::common::{ha_id, pool_of, volumes};
 use crate::pve::guest::drive::Drive;
-use crate::pve::guest::snapshot;
 
 /// The key under which the task remembers the list, which takes many requests to make.
 const LISTED: &str = "what goes with the guest";
@@ -98,7 +97,7 @@ pub(super) async fn besides_disks(
 async fn list(pve: &Pve<'_>, guest: &Guest, purge: bool) -> Result<Vec<(&'static str, String)>> {
     let firewall = firewall_contents(pve, guest).await;
     let mut kinds = vec![
-        ("snapshots", snapshot::names(pve, guest).await),
+        ("snapshots", pve.snapshot_names(guest).await),
         (
             "firewall",
             firewall.map(|parts| parts.into_iter().map(String::from).collect()),

@@ -6,7 +6,6 @@ use pvbook_pve::Request;
 use crate::pve::guest::common::{Search, check_no_other_user, check_unprotected};
 use crate::pve::guest::drive::Drive;
 use crate::pve::guest::settings::{boot, staged};
-use crate::pve::guest::snapshot::holder_of;
 
 pub(super) struct Destruction {
     drive: Drive,
@@ -30,7 +29,7 @@ impl Destruction {
             staged::check(guest, &search.pve.power(guest).await?, |key| key == slot)?;
         }
         // PVE finds this out only after it has unplugged the disk.
-        if let Some(snapshot) = holder_of(&search.pve, guest, drive.volume()).await? {
+        if let Some(snapshot) = search.pve.snapshot_holding(guest, drive.volume()).await? {
             return Err(Error::setup(format!(
                 "{slot} of {guest} is part of the snapshot `{snapshot}`"
             ))

@@ -8,7 +8,6 @@ use pvbook_pve::{Request, flag};
 use super::{Format, VmDisk};
 use crate::pve::guest::common::{Search, check_no_other_user};
 use crate::pve::guest::drive::{Drive, left_behind};
-use crate::pve::guest::snapshot::holder_of;
 
 const SOURCE: &str = "volume before the move";
 
@@ -137,7 +136,7 @@ impl Relocation {
             .help("set `keep_source: true` to copy it"));
         }
         if !task.keep_source
-            && let Some(snapshot) = holder_of(pve, guest, drive.volume()).await?
+            && let Some(snapshot) = pve.snapshot_holding(guest, drive.volume()).await?
         {
             return Err(Error::setup(format!(
                 "{slot} of {guest} is part of the snapshot `{snapshot}`, which a move leaves behind"

@@ -8,7 +8,6 @@ use pvbook_pve::{NodeName, text};
 
 use crate::pve::guest::cloud_init::snippets;
 use crate::pve::guest::drive::{Drive, bus, is_mount};
-use crate::pve::guest::snapshot::holder_of;
 
 /// A guest's way to one node.
 pub(super) struct Route {
@@ -158,7 +157,7 @@ pub(super) async fn check_copies(
             || (!live && (source.kind == "btrfs" || name.ends_with(".qcow2")));
         if !carries
             && !drive.is_cloud_init()
-            && let Some(snapshot) = holder_of(pve, guest, drive.volume()).await?
+            && let Some(snapshot) = pve.snapshot_holding(guest, drive.volume()).await?
         {
             return Err(stuck(format!("is part of the snapshot `{snapshot}`")).help(
                 "remove the snapshot: only ZFS carries one along, and for a stopped guest Btrfs and qcow2",

@@ -17,7 +17,6 @@ use pvbook_converge::{
 
 use crate::pve::guest::cloud_init::restart::awaits_restart;
 use crate::pve::guest::common::Description;
-use crate::pve::guest::snapshot;
 use access::{Access, Way};
 use files::Holder;
 pub(crate) use record::{note_change, note_inherited, revoked, warn_of_return};
@@ -121,7 +120,7 @@ impl Revocation {
 
     async fn finished(pve: &Pve<'_>, guest: &Guest) -> Result<Self> {
         Ok(Self::Finished {
-            has_snapshots: !snapshot::names(pve, guest).await?.is_empty(),
+            has_snapshots: !pve.snapshot_names(guest).await?.is_empty(),
         })
     }
 

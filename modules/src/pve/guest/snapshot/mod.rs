@@ -1,22 +1,20 @@
 //! `vm_snapshot` and `ct_snapshot`: one planner for both kinds of guest.
 
 mod fitness;
-mod list;
 mod rollback;
 mod rollback_steps;
 
 use std::time::Duration;
 
+use pvbook_cluster::guest::snapshots::{Snapshot as Entry, SnapshotEffect, Snapshots};
 use pvbook_converge::{
-    Change, Diff, Error, Guest, GuestKind, Impact, Json, Module, Observer, Plan, Report, Result,
-    Spec, Step, Wait,
+    Change, Diff, Effect, Error, Guest, GuestKind, Impact, Json, Module, Observer, Plan, Report,
+    Result, Spec, Step, Wait,
 };
 use pvbook_pve::Request;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use self::list::Entry;
-pub(crate) use self::list::{config_fact, holder_of, holds_memory, names, predict_none};
 use crate::arguments::refuse_if;
 use crate::pve::guest::common::GuestSelector;
 use crate::pve::guest::{NAME, NODE, VMID};
@@ -115,8 +113,8 @@ enum Due {
     Take {
         with_memory: bool,
     },
-    Describe,
-    Remove(String),
+    Describe(Entry),
+    Remove(Entry),
     /// The next step of a rollback.
     Rollback(Box<Plan>),
 }
@@ -174,29 +172,21 @@ impl Snapshot {
     }
 
     /// The oldest snapshot that retention has no room for.
-    fn surplus(&self, entries: &[Entry]) -> Option<String> {
-        let (keep, prefix) = self.keep.zip(self.prefix.as_ref())?;
-        // `vzdump` belongs to a container's running backup.
-        let others = entries
-            .iter()
-            .map(|entry| &entry.name)
-            .filter(|name| **name != self.snapshot && *name != "vzdump");
-        let others = others
-            .filter(|name| name.starts_with(prefix))
-            .collect::<Vec<_>>();
-        others
-            .first()
-            .filter(|_| others.len() >= keep)
-            .map(|name| (*name).clone())
-    }
-
-    fn label(&self, due: &Due) -> String {
-        match due {
-            Due::Take { .. } => format!("take the snapshot `{}`", self.snapshot),
-            Due::Describe => format!("describe the snapshot `{}`", self.snapshot),
-            Due::Remove(name) => format!("remove the snapshot `{name}`"),
-            Due::Rollback(_) => rollback::label(&self.snapshot),
+    fn surplus(&self, entries: &[Entry]) -> Option<Entry> {
+        let keep = self.keep?;
+        let prefix = self.prefix.as_ref()?;
+        let mut others = Vec::new();
+        for entry in entries {
+            // `vzdump` belongs to a container's running backup.
+            let name = &entry.name;
+            if name.starts_with(prefix) && *name != self.snapshot && name != "vzdump" {
+                others.push(entry);
+            }
         }
+        if others.len() < keep {
+            return None;
+        }
+        others.first().copied().cloned()
     }
 
     async fn observe(
@@ -216,7 +206,7 @@ impl Snapshot {
         }
         let (pve, guest) = (&search.pve, search.existing().await?);
         observer.pin("vmid", || Ok(guest.vmid.get().into()))?;
-        let entries = list::read(pve, &guest).await?;
+        let entries = pve.read(Snapshots(&guest)).await?;
         let own = entries.iter().find(|entry| entry.name == self.snapshot);
         if let Some(phase) = own
             .and_then(|own| own.unfinished.as_ref())
@@ -244,10 +234,10 @@ impl Snapshot {
                     .as_ref()
                     .is_some_and(|text| text.trim() != own.description) =>
             {
-                Some(Due::Describe)
+                Some(Due::Describe(own.clone()))
             }
             (State::Present, Some(_)) => self.surplus(&entries).map(Due::Remove),
-            (State::Absent, own) => own.map(|own| Due::Remove(own.name.clone())),
+            (State::Absent, own) => own.cloned().map(Due::Remove),
             (State::Rollback, Some(own)) => {
                 let report = self.report(&guest, &entries);
                 let next = self
@@ -275,11 +265,6 @@ impl Snapshot {
                 );
             }
         };
-        if due.is_some()
-            && let Some(wait) = pve.blocking_lock(&guest).await?
-        {
-            return Err(wait.into());
-        }
         Ok(Observed {
             guest,
             entries,
@@ -297,99 +282,95 @@ impl Snapshot {
             .with("snapshots", names)
     }
 
-    fn plan(
-        &self,
-        Observed {
+    fn plan(&self, observed: Observed) -> Result<Plan> {
+        let Observed {
             guest,
-            mut entries,
+            entries,
             due,
-        }: Observed,
-    ) -> Result<Plan> {
-        let name = &self.snapshot;
+        } = observed;
         let report = self.report(&guest, &entries);
-        let Some(due) = due else {
-            return Ok(report.into());
-        };
-        let (label, description) = (
-            self.label(&due),
-            self.description.as_deref().unwrap_or_default().trim(),
-        );
         let (step, diff) = match due {
-            Due::Rollback(plan) => return Ok(*plan),
-            Due::Take { with_memory } => {
-                let mut request = Request::post(guest.path("/snapshot")).param("snapname", name);
-                if !description.is_empty() {
-                    request = request.param("description", description);
-                }
-                if with_memory {
-                    request = request.param("vmstate", 1);
-                }
-                entries.push(Entry {
-                    name: name.clone(),
-                    description: description.into(),
-                    with_memory,
-                    ..Entry::default()
-                });
-                let kind = guest.kind;
-                let config = guest
-                    .config
-                    .iter()
-                    .map(|(key, value)| (key.as_str(), value.as_str()));
-                let step = Step::api_without_effect(label, request)
-                    .heavy(&guest.node)
-                    .raced_if("already used")
-                    .predicts_fact(config_fact(&guest, name), config.collect::<Json>())
-                    .explain(move |text| {
-                        text.contains("feature is not available")
-                            .then(|| fitness::help(kind).into())
-                    });
-                (
-                    step,
-                    Diff::value(format!("snapshot {name}"), None, Some("taken".into())),
-                )
-            }
-            Due::Describe => {
-                let own = entries.iter_mut().find(|entry| entry.name == *name);
-                let before =
-                    own.map(|own| std::mem::replace(&mut own.description, description.into()));
-                let request = Request::put(guest.path(&format!("/snapshot/{name}/config")))
-                    .param("description", description);
-                (
-                    Step::api_without_effect(label, request),
-                    Diff::value(
-                        format!("snapshot {name}.description"),
-                        before,
-                        Some(description.into()),
-                    ),
-                )
-            }
-            Due::Remove(old) => {
-                entries.retain(|entry| entry.name != old);
-                let request = Request::delete(guest.path(&format!("/snapshot/{old}")));
-                let request = if self.force {
-                    request.param("force", 1)
-                } else {
-                    request
-                };
-                let step = Step::api_without_effect(label, request)
-                    .heavy(&guest.node)
-                    .raced_if(format!("snapshot '{old}' does not exist"));
-                (
-                    step,
-                    Diff::value(format!("snapshot {old}"), Some("taken".into()), None)
-                        .impact(Impact::Destroys),
-                )
-            }
+            None => return Ok(report.into()),
+            Some(Due::Rollback(plan)) => return Ok(*plan),
+            Some(Due::Take { with_memory }) => self.take(&guest, with_memory),
+            Some(Due::Describe(snapshot)) => self.describe(&guest, snapshot),
+            Some(Due::Remove(snapshot)) => self.remove(&guest, snapshot),
         };
         // PVE takes no digest here, and a late copy could undo what a later task does under the same name.
         let step = step
             .wait_before_resending()
-            .on_guest_despite_lock(guest.vmid)
+            .on_guest(&guest)
             .requires(guest.acl(), "VM.Snapshot");
-        Ok(Change::new(report)
-            .step(list::predict(step, &guest, &entries))
-            .diff(diff)
-            .into())
+        Ok(Change::new(report).step(step).diff(diff).into())
+    }
+
+    fn description(&self) -> &str {
+        self.description.as_deref().unwrap_or_default().trim()
+    }
+
+    fn take(&self, guest: &Guest, with_memory: bool) -> (Step, Diff) {
+        let name = &self.snapshot;
+        let mut request = Request::post(guest.path("/snapshot")).param("snapname", name);
+        if !self.description().is_empty() {
+            request = request.param("description", self.description());
+        }
+        if with_memory {
+            request = request.param("vmstate", 1);
+        }
+        let snapshot = Entry {
+            name: name.clone(),
+            description: self.description().into(),
+            with_memory,
+            ..Entry::default()
+        };
+        let effect = Effect::Snapshot(guest.vmid, SnapshotEffect::take(guest, snapshot));
+        let help = fitness::help(guest.kind);
+        let step = Step::api(format!("take the snapshot `{name}`"), request, effect)
+            .effect(Effect::update_guest(guest.descending_from(Some(name))))
+            .heavy(&guest.node)
+            .raced_if("already used")
+            .explain(move |text| {
+                text.contains("feature is not available")
+                    .then(|| help.into())
+            });
+        let diff = Diff::value(format!("snapshot {name}"), None, Some("taken".into()));
+        (step, diff)
+    }
+
+    fn describe(&self, guest: &Guest, snapshot: Entry) -> (Step, Diff) {
+        let name = &snapshot.name;
+        let request = Request::put(guest.path(&format!("/snapshot/{name}/config")))
+            .param("description", self.description());
+        let change = SnapshotEffect::Describe {
+            name: name.clone(),
+            description: self.description().into(),
+        };
+        let effect = Effect::Snapshot(guest.vmid, change);
+        let step = Step::api(format!("describe the snapshot `{name}`"), request, effect);
+        let diff = Diff::value(
+            format!("snapshot {name}.description"),
+            Some(snapshot.description),
+            Some(self.description().into()),
+        );
+        (step, diff)
+    }
+
+    fn remove(&self, guest: &Guest, snapshot: Entry) -> (Step, Diff) {
+        let name = &snapshot.name;
+        let mut request = Request::delete(guest.path(&format!("/snapshot/{name}")));
+        if self.force {
+            request = request.param("force", 1);
+        }
+        let effect = Effect::Snapshot(guest.vmid, SnapshotEffect::Remove { name: name.clone() });
+        let mut step = Step::api(format!("remove the snapshot `{name}`"), request, effect)
+            .heavy(&guest.node)
+            .raced_if(format!("snapshot '{name}' does not exist"));
+        if guest.get("parent") == Some(name) {
+            let after = guest.descending_from(snapshot.parent.as_deref());
+            step = step.effect(Effect::update_guest(after));
+        }
+        let diff = Diff::value(format!("snapshot {name}"), Some("taken".into()), None);
+        (step, diff.impact(Impact::Destroys))
     }
 }
 

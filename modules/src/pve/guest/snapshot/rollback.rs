@@ -1,25 +1,23 @@
 //! Rolling back, once, and seeing the guest run again.
 
+use pvbook_cluster::guest::snapshots::{Snapshot, SnapshotConfig};
 use pvbook_converge::{
-    Change, Diff, Effect, Error, Found, Guest, GuestKind, Impact, Plan, PowerState, Report, Result,
-    Step,
+    Effect, Error, Found, Guest, GuestKind, PowerState, Pve, Result, Step, UNKNOWN,
 };
 use pvbook_pve::Request;
 
-use super::list::{self, Entry};
 use crate::pve::guest::attempts::{Outcome, outcome};
 use crate::pve::guest::common::{Search, follow_up};
 use crate::pve::guest::drive::keep_unused;
 use crate::pve::guest::settings::password;
 
+pub(super) const ZFS_HELP: &str =
+    "ZFS returns only to its newest snapshot: remove the later ones first";
 const START: &str = "start the guest after its rollback";
 
 pub(super) enum Rollback {
-    Send {
-        after: Box<Guest>,
-        start: bool,
-        resumes: bool,
-    },
+    /// The request is due. With `start`, the guest is to run afterwards.
+    Send { start: bool },
     /// PVE's own start is a separate task, whose failure the rollback does not report. Ours would.
     Start,
     /// A killed run began the rollback, and this task has seen it end.
@@ -35,7 +33,7 @@ impl Rollback {
     pub async fn observe(
         search: &Search<'_>,
         guest: &Guest,
-        to: &Entry,
+        to: &Snapshot,
         start: Option<bool>,
     ) -> Result<Option<Self>> {
         let Search { observer, pve, .. } = search;
@@ -45,99 +43,94 @@ impl Rollback {
                 "the snapshot `{}` holds memory, so PVE resumes {guest} from it",
                 to.name
             ))
-            .help("leave `start` out, and stop it afterwards"));
+            .help("leave `start` out, and stop it afterwards")
+            .at("start"));
         }
-        let kind = if guest.kind == GuestKind::Vm {
-            "qmrollback"
-        } else {
-            "vzrollback"
+        let task_type = match guest.kind {
+            GuestKind::Vm => "qmrollback",
+            GuestKind::Container => "vzrollback",
         };
-        let outcome = outcome(observer, pve, guest, &label(&to.name), kind).await?;
+        let outcome = outcome(observer, pve, guest, &label(&to.name), task_type).await?;
         if let Some(wait) = pve.wait_for_running_task(guest).await? {
             return Err(wait.into());
         }
         let running = pve.power(guest).await?.running;
         let start = observer.pin("start", || Ok(start.unwrap_or(running).into()))? == true;
-        // A rollback makes its snapshot the guest's `parent`. `guest` may have been read before it ended.
-        let inherited = matches!(outcome, Outcome::Inherited(_))
-            && matches!(pve.guest(guest.vmid).await?, Found::Guest(now) if now.get("parent") == Some(&to.name));
-        if inherited || matches!(outcome, Outcome::Done) {
-            return Ok(match (start && !running, observer.done(START)) {
-                (false, _) => inherited.then_some(Self::Inherited),
-                (true, None) => Some(Self::Start),
-                (true, Some(_)) => return Err(follow_up(guest, "run again").into()),
-            });
+        let inherited =
+            matches!(outcome, Outcome::Inherited(_)) && descends_from(pve, guest, to).await?;
+        if !inherited && !matches!(outcome, Outcome::Done) {
+            pve.usable(guest.vmid)?;
+            return Ok(Some(Self::Send { start }));
         }
-        pve.usable(guest.vmid)?;
-        let mut after = guest.clone();
-        if observer.check_mode() {
-            after.config = list::config(pve, guest, &to.name).await?;
-            after.config.extend(
-                guest
-                    .get("description")
-                    .map(|text| ("description".into(), text.into())),
-            );
-            // PVE draws a new generation id (qemu-server, `__snapshot_rollback_hook`).
-            after
-                .config
-                .entry("vmgenid".into())
-                .and_modify(|id| *id = pvbook_converge::UNKNOWN.into());
-            after.pending.clear();
-            keep_unused(guest, &mut after, |_| true)?;
+        if !start || running {
+            return Ok(inherited.then_some(Self::Inherited));
         }
-        Ok(Some(Self::Send {
-            after: Box::new(after),
-            start,
-            resumes: to.with_memory,
-        }))
+        if observer.done(START).is_some() {
+            return Err(follow_up(guest, "run again").into());
+        }
+        Ok(Some(Self::Start))
     }
+}
 
-    pub fn plan(self, guest: &Guest, snapshot: &str, report: Report) -> Plan {
-        if matches!(self, Self::Inherited) {
-            return report.changed(true).into();
-        }
-        let Self::Send {
-            after,
-            start,
-            resumes,
-        } = self
-        else {
-            let step = Step::api_without_effect(START, Request::post(guest.path("/status/start")))
-                .on_guest_despite_lock(guest.vmid)
-                .raced_if("already running");
-            return Change::new(report).step(step).into();
-        };
-        let mut request = Request::post(guest.path(&format!("/snapshot/{snapshot}/rollback")));
-        if start && !resumes {
-            request = request.param("start", 1);
-        }
-        let mut step =
-            password::predict(Step::api_without_effect(label(snapshot), request), *after)
-                .on_guest_despite_lock(guest.vmid)
-                .heavy(&guest.node)
-                .replaces_host_keys()
-                .requires_any(guest.acl(), &["VM.Snapshot.Rollback", "VM.Snapshot"])
-                .effect(Effect::power(
-                    &guest,
-                    PowerState::running_if(start || resumes),
-                ))
-                .explain(|text| {
-                    text.contains("is not most recent snapshot").then(|| {
-                        "ZFS returns only to its newest snapshot: remove the later ones first"
-                            .to_owned()
-                    })
-                });
-        if start && !resumes {
-            step = step.requires(guest.acl(), "VM.PowerMgmt");
-        }
-        let diff = Diff::value(
-            "state",
-            Some("current".into()),
-            Some(format!("snapshot {snapshot}")),
-        );
-        Change::new(report)
-            .step(step)
-            .diff(diff.impact(Impact::Destroys))
-            .into()
+/// A rollback makes its snapshot the guest's `parent`. `guest` may have been read before the rollback ended, so this
+/// reads it again.
+async fn descends_from(pve: &Pve<'_>, guest: &Guest, snapshot: &Snapshot) -> Result<bool> {
+    let Found::Guest(now) = pve.guest(guest.vmid).await? else {
+        return Ok(false);
+    };
+    Ok(now.get("parent") == Some(&snapshot.name))
+}
+
+/// The guest as a rollback leaves it. PVE replaces the whole config but for the description, drops what was pending,
+/// and keeps a disk that was added since as an unused one (pve-guest-common, `snapshot_rollback` in AbstractConfig.pm).
+pub(super) async fn rolled_back(pve: &Pve<'_>, guest: &Guest, to: &Snapshot) -> Result<Guest> {
+    let mut after = guest.clone();
+    after.config = pve.read(SnapshotConfig(guest, &to.name)).await?;
+    after.pending.clear();
+    if let Some(description) = guest.get("description") {
+        after
+            .config
+            .insert("description".into(), description.into());
     }
+    // PVE draws a new generation id, and drops what it noted in order to resume the VM (qemu-server,
+    // `__snapshot_rollback_hook` in QemuConfig.pm).
+    if let Some(generation) = after.config.get_mut("vmgenid") {
+        *generation = UNKNOWN.into();
+    }
+    for key in ["runningcpu", "runningmachine", "running-nets-host-mtu"] {
+        after.config.shift_remove(key);
+    }
+    keep_unused(guest, &mut after, |_| true)?;
+    Ok(after.descending_from(Some(&to.name)))
+}
+
+/// The step that turns `guest` into `after`, which is from [`rolled_back`].
+pub(super) fn step(guest: &Guest, after: Guest, to: &Snapshot, start: bool) -> Step {
+    // PVE resumes a VM from a snapshot that holds its memory without being asked.
+    let asks_for_start = start && !to.with_memory;
+    let mut request = Request::post(guest.path(&format!("/snapshot/{}/rollback", to.name)));
+    if asks_for_start {
+        request = request.param("start", 1);
+    }
+    let power = Effect::power(guest, PowerState::running_if(start || to.with_memory));
+    let mut step = password::predict(Step::api(label(&to.name), request, power), after)
+        .on_guest(guest)
+        .heavy(&guest.node)
+        .replaces_host_keys()
+        .requires_any(guest.acl(), &["VM.Snapshot.Rollback", "VM.Snapshot"])
+        .explain(|text| {
+            text.contains("is not most recent snapshot")
+                .then(|| ZFS_HELP.to_owned())
+        });
+    if asks_for_start {
+        step = step.requires(guest.acl(), "VM.PowerMgmt");
+    }
+    step
+}
+
+pub(super) fn start_step(guest: &Guest) -> Step {
+    let request = Request::post(guest.path("/status/start"));
+    Step::api(START, request, Effect::power(guest, PowerState::Running))
+        .on_guest(guest)
+        .raced_if("already running")
 }

@@ -1,26 +1,17 @@
 //! What surrounds a rollback: the refusals, the shutdown before it, and the list of what it undoes.
 
-use pvbook_converge::{Diff, Error, Guest, Impact, Plan, Pve, Report, Result};
+use pvbook_cluster::guest::snapshots::{Snapshot as Entry, SnapshotConfig};
+use pvbook_converge::{Change, Diff, Error, Guest, Impact, Plan, Pve, Report, Result};
 
 use super::Snapshot;
-use super::list::{self, Entry};
-use super::rollback::Rollback;
+use super::rollback::{self, Rollback};
 use crate::pve::guest::common::Search;
 use crate::pve::guest::drive::Drive;
 use crate::pve::guest::power::{Outage, is_owed_a_start};
 use crate::pve::guest::revoked_keys;
 
 /// Keys that a rollback keeps, or that PVE writes for its own bookkeeping.
-const NOT_SETTINGS: &[&str] = &[
-    "description",
-    "parent",
-    "lock",
-    "vmgenid",
-    "snapstate",
-    "runningcpu",
-    "runningmachine",
-    "running-nets-host-mtu",
-];
+const NOT_SETTINGS: &[&str] = &["description", "parent", "lock", "vmgenid"];
 
 /// ZFS returns only to a volume's newest snapshot. PVE would say so only once the guest has been shut down.
 async fn check_newest(pve: &Pve<'_>, guest: &Guest, entries: &[Entry], to: &Entry) -> Result<()> {
@@ -33,7 +24,7 @@ async fn check_newest(pve: &Pve<'_>, guest: &Guest, entries: &[Entry], to: &Entr
         return Ok(());
     }
     let mut then = guest.clone();
-    then.config = list::config(pve, guest, &to.name).await?;
+    then.config = pve.read(SnapshotConfig(guest, &to.name)).await?;
     let storages = pve.storages(&guest.node).await?;
     for drive in Drive::all(&then)?.iter().filter(|drive| !drive.is_cdrom()) {
         let storage = storages
@@ -43,16 +34,17 @@ async fn check_newest(pve: &Pve<'_>, guest: &Guest, entries: &[Entry], to: &Entr
             continue;
         }
         for entry in &later {
-            if list::config(pve, guest, &entry.name)
+            if pve
+                .snapshot_holds(guest, &entry.name, drive.volume())
                 .await?
-                .values()
-                .any(|value| value.split(',').next() == Some(drive.volume()))
             {
-                return Err(Error::setup(format!(
+                let problem = format!(
                     "{} of {guest} is on ZFS, and `{}` is not its most recent snapshot: {} came after it",
                     drive.slot, to.name, entry.name
-                ))
-                .help("ZFS returns only to its newest snapshot: remove the later ones first"));
+                );
+                return Err(Error::setup(problem)
+                    .help(rollback::ZFS_HELP)
+                    .at("snapshot"));
             }
         }
     }
@@ -77,12 +69,14 @@ fn undone(guest: &Guest, then: &Guest) -> Option<Diff> {
     });
     keys.sort_unstable();
     keys.dedup();
-    let diff = Diff::value(
+    if keys.is_empty() {
+        return None;
+    }
+    Some(Diff::value(
         "settings changed since",
         Some(keys.join(", ")),
         Some("as in the snapshot".into()),
-    );
-    (!keys.is_empty()).then_some(diff)
+    ))
 }
 
 impl Snapshot {
@@ -93,10 +87,13 @@ impl Snapshot {
         guest: &Guest,
         entries: &[Entry],
         to: &Entry,
-        mut report: Report,
+        report: Report,
     ) -> Result<Option<Plan>> {
         let Search { observer, pve, .. } = search;
-        let start = self.start.or(is_owed_a_start(guest)?.then_some(true));
+        let mut start = self.start;
+        if start.is_none() && is_owed_a_start(guest)? {
+            start = Some(true);
+        }
         let rollback = Rollback::observe(search, guest, to, start).await?;
         let power = pve.power(guest).await?;
         let outage = Outage {
@@ -105,42 +102,39 @@ impl Snapshot {
             guest,
             power: &power,
         };
-        let Some(rollback) = rollback else {
-            return outage.end().await;
+        let start = match rollback {
+            None => return outage.end().await,
+            Some(Rollback::Inherited) => {
+                let tidying = outage.end().await?;
+                return Ok(tidying.or_else(|| Some(report.changed(true).into())));
+            }
+            Some(Rollback::Start) => {
+                let change = Change::new(report).step(rollback::start_step(guest));
+                return Ok(Some(change.into()));
+            }
+            Some(Rollback::Send { start }) => start,
         };
-        if matches!(rollback, Rollback::Inherited)
-            && let Some(plan) = outage.end().await?
+        check_newest(pve, guest, entries, to).await?;
+        let restarts_as = (start || to.with_memory).then_some("restarted");
+        // PVE's rollback begins by cutting the power (pve-guest-common, `snapshot_rollback`).
+        if !self.force
+            && let Some(plan) = outage.begin(self.timeout, restarts_as).await?
         {
-            return Ok(Some(plan));
+            return Ok(Some(plan.before_new_host_keys()));
         }
-        if let Some(wait) = pve.blocking_lock(guest).await? {
-            return Err(wait.into());
+        let after = rollback::rolled_back(pve, guest, to).await?;
+        let report = report.warn_all(revoked_keys::warn_of_return(guest, &after));
+        let state = format!("snapshot {}", to.name);
+        let state = Diff::value("state", Some("current".into()), Some(state));
+        let mut change = Change::new(report).diff(state.impact(Impact::Destroys));
+        if power.running {
+            let status = restarts_as.unwrap_or("stopped");
+            let status = Diff::value("status", Some("running".into()), Some(status.into()));
+            change = change.diff(status.impact(Impact::Downtime));
         }
-        let mut diffs = Vec::new();
-        if let Rollback::Send { start, resumes, .. } = &rollback {
-            check_newest(pve, guest, entries, to).await?;
-            let restarts_as = (*start || *resumes).then_some("restarted");
-            // PVE's rollback begins by cutting the power (pve-guest-common, `snapshot_rollback`).
-            if !self.force
-                && let Some(plan) = outage.begin(self.timeout, restarts_as).await?
-            {
-                return Ok(Some(plan.before_new_host_keys()));
-            }
-            if power.running {
-                let after = restarts_as.unwrap_or("stopped");
-                diffs.push(
-                    Diff::value("status", Some("running".into()), Some(after.into()))
-                        .impact(Impact::Downtime),
-                );
-            }
-            let mut then = guest.clone();
-            then.config = list::config(pve, guest, &to.name).await?;
-            diffs.extend(undone(guest, &then));
-            report = report.warn_all(revoked_keys::warn_of_return(guest, &then));
-        }
-        Ok(Some(match rollback.plan(guest, &to.name, report) {
-            Plan::Change(change) => change.diffs(diffs).into(),
-            plan => plan,
-        }))
+        let change = change
+            .diffs(undone(guest, &after))
+            .step(rollback::step(guest, after, to, start));
+        Ok(Some(change.into()))
     }
 }

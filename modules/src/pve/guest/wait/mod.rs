@@ -145,8 +145,8 @@ impl VmWait {
             return Err(no_nic());
         }
         let mut on_bridge = false;
-        let mut found = if addresses::can_report(pve, guest).await? {
-            let Some(interfaces) = addresses::interfaces(pve, guest).await? else {
+        let mut found = if pve.can_list_interfaces(guest).await? {
+            let Some(interfaces) = pve.interfaces(guest).await? else {
                 return Err(self.silent(pve, guest).await?.into());
             };
             if self.goal() == Goal::Agent {

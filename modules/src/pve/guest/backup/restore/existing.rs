@@ -9,7 +9,6 @@ use crate::pve::guest::common::{
 };
 use crate::pve::guest::destroy::firewall_contents;
 use crate::pve::guest::drive::Drive;
-use crate::pve::guest::snapshot;
 
 /// All that PVE destroys or replaces when it restores over `old`. It refuses to lose data that no backup of the
 /// guest holds, unless `destroy_unsaved` allows that.
@@ -71,7 +70,7 @@ pub(super) async fn losses(
         .help("restore under another id, or set `destroy_unsaved: true`"));
     }
     check_no_other_user(pve, old, &freed).await?;
-    for name in snapshot::names(pve, old).await? {
+    for name in pve.snapshot_names(old).await? {
         diffs.push(destroyed(&format!("snapshot {name}"), "taken".into(), None));
     }
     for part in firewall_contents(pve, old).await? {

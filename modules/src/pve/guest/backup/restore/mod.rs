@@ -5,9 +5,10 @@ mod copy;
 mod existing;
 mod stub;
 
+use pvbook_cluster::guest::snapshots::SnapshotEffect;
 use pvbook_converge::{
-    Change, Diff, Error, Found, Guest, GuestKind, Impact, Module, Observer, Plan, Report, Result,
-    Spec, Step, Wait,
+    Change, Diff, Effect, Error, Found, Guest, GuestKind, Impact, Module, Observer, Plan, Report,
+    Result, Spec, Step, Wait,
 };
 use pvbook_pve::{Request, Vmid, VolumeId};
 use schemars::JsonSchema;
@@ -22,7 +23,6 @@ use crate::pve::guest::common::{
     AUTO, GuestSelector, Search, check_name, check_unprotected, claim_id,
 };
 use crate::pve::guest::settings::password;
-use crate::pve::guest::snapshot;
 use crate::pve::guest::{NAME, NODE, VMID};
 
 pub(crate) static VM_SPEC: Spec = Spec::pve::<VmRestore>("vm_restore")
@@ -463,7 +463,9 @@ impl Restore {
             after,
             matches!(target, Target::Free { automatic: true }),
         );
-        let mut step = snapshot::predict_none(contents.demands(step, old), after);
+        let mut step = contents
+            .demands(step, old)
+            .effect(Effect::Snapshot(after.vmid, SnapshotEffect::RemoveAll));
         let diff = if old.is_some() {
             step = step
                 .requires_any(after.acl(), &["VM.Backup", "VM.Allocate"])

@@ -1,8 +1,7 @@
 //! The nameless, diskless VM that stands in for one being restored, and stays if the restore fails.
 
+use pvbook_cluster::guest::PveTask;
 use pvbook_converge::{Found, Guest, GuestKind, Pve, Result};
-
-use crate::pve::guest::attempts::{PveTask, history};
 
 /// PVE replaces the config by `memory: 128` before it makes the disks, and cleans nothing up after a failure
 /// (qemu-server, `restore_vma_archive`). Any VM that was created has more keys, such as `smbios1`.
@@ -21,7 +20,8 @@ pub(super) async fn restores(pve: &Pve<'_>, task: &PveTask, archive: &str) -> Re
 
 /// Whether the last restore into `stub` was of `archive`.
 pub(super) async fn is_left_by(pve: &Pve<'_>, stub: &Guest, archive: &str) -> Result<bool> {
-    match history(pve, &stub.node, stub.vmid, "qmrestore")
+    match pve
+        .task_history(&stub.node, stub.vmid, "qmrestore")
         .await?
         .first()
     {
