@@ -20,6 +20,9 @@ const UNDETERMINED: &str = "(undetermined)";
 /// Readings on which two runs would not agree either: time passes, and each simulator makes its own certificates.
 const EVER_CHANGING: &[&str] = &["uptime", "ssl_fingerprint"];
 
+/// Fields of results that hand on PVE's own answer, whose lists and comma-separated sets come in any order.
+const UNORDERED: &[&str] = &["data", "proxmox_nodes", "network", "definition"];
+
 #[derive(Clone, Debug)]
 pub struct Mismatch {
     /// The module, or `playbook` for the totals and the exit code.
@@ -37,7 +40,8 @@ pub fn tasks(ran: &Ran) -> BTreeMap<Place, Value> {
     let mut events = ran.events("task");
     events.sort_by_key(|event| (text(&event["status"]), text(&event["host"])));
     let mut tasks = BTreeMap::new();
-    for event in events {
+    for mut event in events {
+        sort_unordered(&mut event["result"], false);
         let location = text(&event["location"]);
         let line: u32 = location.rsplit(':').next().unwrap().parse().unwrap();
         let mut host = text(&event["host"]);
@@ -48,6 +52,30 @@ pub fn tasks(ran: &Ran) -> BTreeMap<Place, Value> {
         tasks.insert((line, host), event);
     }
     tasks
+}
+
+fn sort_unordered(value: &mut Value, is_unordered: bool) {
+    match value {
+        Value::Object(fields) => {
+            for (key, field) in fields {
+                sort_unordered(field, is_unordered || UNORDERED.contains(&key.as_str()));
+            }
+        }
+        Value::Array(items) => {
+            for item in items.iter_mut() {
+                sort_unordered(item, is_unordered);
+            }
+            if is_unordered {
+                items.sort_by_key(Value::to_string);
+            }
+        }
+        Value::String(set) if is_unordered => {
+            let mut members: Vec<_> = set.split(',').collect();
+            members.sort_unstable();
+            *set = members.join(",");
+        }
+        _ => {}
+    }
 }
 
 /// The mismatches up to the first that leaves plan and run with different clusters. Later ones may only follow from it.
@@ -254,7 +282,7 @@ fn fits(planned: &str, actual: &str) -> bool {
 }
 
 /// The start of a kind, without the names and numbers that vary from case to case.
-fn generalised(kind: &str) -> String {
+pub fn generalised(kind: &str) -> String {
     static PARTICULARS: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(r"`[^`]*`|'[^']*'|\([^)]*\)|\S+:\S+|\d+").unwrap());
     let first_line = kind.lines().next().unwrap_or_default();

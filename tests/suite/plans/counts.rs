@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use super::compare::tasks;
+use super::compare::{generalised, tasks};
 use super::trial::Trial;
 
 #[derive(Clone, Copy, Default)]
@@ -19,6 +19,8 @@ pub struct ModuleCounts {
 pub struct Counts {
     pub playbooks: u32,
     pub modules: BTreeMap<String, ModuleCounts>,
+    /// How often each module failed with each message, which shows whether its generator aims well.
+    failures: BTreeMap<String, BTreeMap<String, u32>>,
 }
 
 impl Counts {
@@ -27,6 +29,11 @@ impl Counts {
         let ran = tasks(&trial.run);
         for (place, plan) in tasks(&trial.plan) {
             let module = plan["module"].as_str().unwrap().to_owned();
+            if plan["status"] == "failed" {
+                let message = generalised(plan["result"]["msg"].as_str().unwrap_or_default());
+                let failures = self.failures.entry(module.clone()).or_default();
+                *failures.entry(message).or_default() += 1;
+            }
             let counts = self.modules.entry(module).or_default();
             let has_changed = ran
                 .get(&place)
@@ -50,7 +57,11 @@ impl Counts {
 
 impl fmt::Display for Counts {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(f, "{:30}   tasks changed  failed undetermined", "module")?;
+        writeln!(
+            f,
+            "{:30}   tasks changed  failed undetermined  commonest failure",
+            "module"
+        )?;
         for (module, counts) in &self.modules {
             let ModuleCounts {
                 planned,
@@ -59,9 +70,12 @@ impl fmt::Display for Counts {
                 undetermined,
                 ..
             } = counts;
+            let failures = self.failures.get(module).into_iter().flatten();
+            let commonest = failures.max_by_key(|(_, count)| **count);
+            let commonest = commonest.map_or("", |(message, _)| message);
             writeln!(
                 f,
-                "{module:30} {planned:7} {changed_in_run:7} {failed:7} {undetermined:12}"
+                "{module:30} {planned:7} {changed_in_run:7} {failed:7} {undetermined:12}  {commonest}"
             )?;
         }
         let (tasks, undetermined) = (self.sum(|of| of.planned), self.sum(|of| of.undetermined));
