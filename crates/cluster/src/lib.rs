@@ -35,7 +35,7 @@ pub use error::{AtArgument, Blame, Error, ErrorKind, Result};
 pub use forecast::Unknowns;
 pub use guest::{Found, Guest, GuestKind, NewGuest, Power, PowerState, Selector, Subject};
 pub use limits::Limits;
-pub use node::{NodeFile, succeeded};
+pub use node::{NodeFile, sha256, succeeded};
 pub use resource::{NotModelled, Resource};
 pub use scope::Scope;
 pub use session::{Cluster, Pve, Session};

@@ -5,3 +5,4 @@ pub(crate) mod cluster;
 pub(crate) mod community;
 pub(crate) mod guest;
 pub(crate) mod storage;
+pub(crate) mod storage_content;

@@ -11,6 +11,11 @@ use super::succeeded;
 use crate::cache::Slot;
 use crate::{Error, Json, Pve, Result, Scope};
 
+/// The SHA-256 of `content`, in hexadecimal.
+pub fn sha256(content: &[u8]) -> String {
+    hex::encode(Sha256::digest(content))
+}
+
 /// Only the first to ask does the `work`.
 async fn once(
     slot: Rc<Slot<Rc<Json>>>,

@@ -6,9 +6,8 @@ use std::path::Path;
 
 use pvbook_pve::NodeName;
 use pvbook_remote::{Attributes, Output, Script, Target, quote};
-use sha2::{Digest, Sha256};
 
-use super::succeeded;
+use super::{sha256, succeeded};
 use crate::{Error, Guest, Json, Pve, Result};
 
 /// A file on a node.
@@ -207,7 +206,7 @@ fn read_local(path: &Path, head: usize) -> std::io::Result<Option<NodeFile>> {
         Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(None),
         content => content?,
     };
-    let (size, sha256) = (content.len() as u64, hex::encode(Sha256::digest(&content)));
+    let (size, sha256) = (content.len() as u64, sha256(&content));
     content.truncate(head);
     let metadata = path.metadata()?;
     let (ctime, mode) = (metadata.ctime().unsigned_abs(), metadata.mode() & 0o777);

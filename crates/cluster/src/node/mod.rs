@@ -3,6 +3,7 @@
 mod checksum;
 mod files;
 
+pub use checksum::sha256;
 pub use files::NodeFile;
 use pvbook_remote::Output;
 

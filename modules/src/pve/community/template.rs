@@ -10,8 +10,8 @@ use super::adapter::joined;
 use super::guest::without_effect;
 use super::{Adapter, Api, COLLECTIONS};
 use crate::arguments::{Presence, refuse_if};
-use crate::pve::storage::content::{Content, StorageContent};
 use crate::pve::storage::download::under_way;
+use crate::pve::storage_content::{Content, StorageContent};
 
 pub(super) static SPEC: Spec = Spec::pve::<Template>("proxmox_template")
     .collections(COLLECTIONS)

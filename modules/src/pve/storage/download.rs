@@ -6,7 +6,7 @@ use pvbook_pve::{Request, Version};
 use sha2::{Digest, Sha256};
 use url::Url;
 
-use super::content::{Content, StorageContent, stored_name};
+use crate::pve::storage_content::{Content, StorageContent, stored_name};
 
 const SPARE: &str = "pvbook-spare-";
 

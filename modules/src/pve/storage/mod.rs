@@ -1,6 +1,5 @@
 //! Modules for what guests are made from: files on a storage, and templates from cloud images.
 
-pub(crate) mod content;
 pub(crate) mod download;
 pub(crate) mod file;
 pub(crate) mod template;

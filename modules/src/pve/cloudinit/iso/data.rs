@@ -1,10 +1,10 @@
 //! The four files of a NoCloud seed, and the ISO's name, which stands for all of them.
 
+use pvbook_cluster::sha256;
 use pvbook_converge::{Error, Guest, Json, Map, Observer, Pve, Result};
 
 use super::CloudinitIso;
 use crate::pve::cloudinit::regen::vendor_edit::VendorWork;
-use crate::pve::cloudinit::snippet::sha256;
 use crate::pve::guest::cloud_init::inputs::{self, slow_hash};
 use crate::pve::guest::cloud_init::{content, delivery, isos, vendor};
 use crate::pve::guest::settings::password;

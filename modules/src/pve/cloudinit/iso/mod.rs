@@ -21,7 +21,7 @@ use crate::pve::guest::common::{Description, GuestSelector, Marker};
 use crate::pve::guest::drive::Drive;
 use crate::pve::guest::settings::{Context, Settings, Update, boot};
 use crate::pve::guest::{NAME, NODE, PENDING, REBOOT_NEEDED, VMID};
-use crate::pve::storage::content::{Content, StorageContent};
+use crate::pve::storage_content::{Content, StorageContent};
 use data::Seed;
 
 pub(super) static SPEC: Spec = Spec::pve::<CloudinitIso>("cloudinit_iso")

@@ -4,9 +4,9 @@
 //! it at every boot, but repeats only the modules whose frequency is `PER_ALWAYS`. So the marker keeps two hashes of
 //! it: one of the work for a first boot, which an edit cannot bring about, and one of the work for every boot.
 
+use pvbook_cluster::sha256;
 use pvbook_converge::{Error, Guest, Json, Map, Observer, Pve, Result};
 
-use crate::pve::cloudinit::snippet::sha256;
 use crate::pve::guest::cloud_init::{content, delivery, inputs};
 use crate::pve::guest::common::Description;
 

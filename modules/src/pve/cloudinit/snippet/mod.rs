@@ -1,5 +1,6 @@
 //! `snippet_upload`, and reading a snippet where it lies.
 
+use pvbook_cluster::sha256;
 use pvbook_converge::{
     Change, Copies, Diff, Effect, Error, ErrorKind, Found, Guest, GuestKind, Json, Map, Module,
     NodeFile, Observer, Plan, Pve, Report, Result, Spec, Step, Storage,
@@ -8,7 +9,6 @@ use pvbook_pve::NodeName;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
-use sha2::{Digest, Sha256};
 
 use crate::pve::guest::cloud_init::content;
 use crate::pve::guest::cloud_init::snippets::{fact, foreseen, path};
@@ -404,8 +404,4 @@ impl Module for SnippetUpload {
             .diffs(mode_diff)
             .into())
     }
-}
-
-pub(crate) fn sha256(content: &[u8]) -> String {
-    hex::encode(Sha256::digest(content))
 }

@@ -4,11 +4,11 @@
 //! when the node could not be reached over SSH; then LISTING, a hash of the size and time that the API shows, stands
 //! in. Anyone with `VM.Audit` can read these, so no plain password enters them.
 
+use pvbook_cluster::sha256;
 use pvbook_converge::{Guest, Observer, Result};
 use pvbook_pve::props::Props;
 use pvbook_pve::sshkeys;
 
-use crate::pve::cloudinit::snippet::sha256;
 use crate::pve::guest::common::password_hash::is_hash;
 use crate::pve::guest::common::{Description, Marker};
 

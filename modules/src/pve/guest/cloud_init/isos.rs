@@ -5,7 +5,7 @@ use pvbook_pve::Vmid;
 
 use crate::pve::guest::common::{Description, Marker};
 use crate::pve::guest::drive::Drive;
-use crate::pve::storage::content::{Content, StorageContent};
+use crate::pve::storage_content::{Content, StorageContent};
 
 /// The marker's field: a comma-separated list of `STORAGE` for shared ones and `STORAGE@NODE` for others.
 const FIELD: &str = "iso";

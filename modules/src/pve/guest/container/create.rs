@@ -16,7 +16,7 @@ use crate::pve::guest::common::{
 use crate::pve::guest::creation;
 use crate::pve::guest::place;
 use crate::pve::guest::settings::{Context, CtSettings, Settings, Update, origin, public_keys};
-use crate::pve::storage::content::{Content, StorageContent};
+use crate::pve::storage_content::{Content, StorageContent};
 
 pub(super) static SPEC: Spec = Spec::pve::<CtCreate>("ct_create")
     .refuses(super::REFUSED)

@@ -3,13 +3,13 @@
 //! PVE takes both only at creation and never shows them. So the marker has a hash of each, and when a task gives
 //! another value it is set inside the container, with `pct exec` on its node.
 
+use pvbook_cluster::sha256;
 use pvbook_converge::{
     Change, Diff, Effect, ErrorKind, Guest, Observer, Pve, Report, Result, Step, UNFINISHED,
 };
 use pvbook_pve::{Vmid, sshkeys};
 use pvbook_remote::{Script, quote};
 
-use crate::pve::cloudinit::snippet::sha256;
 use crate::pve::guest::common::{Description, Marker};
 use crate::pve::guest::settings::password;
 

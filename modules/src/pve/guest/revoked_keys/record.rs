@@ -2,6 +2,7 @@
 //!
 //! It is written in the same request as the change to `sshkeys`, so no run can end between the two.
 
+use pvbook_cluster::sha256;
 use std::collections::BTreeSet;
 
 use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
@@ -9,7 +10,6 @@ use pvbook_converge::{Guest, GuestKind, Result};
 use pvbook_pve::props::Props;
 use pvbook_pve::sshkeys;
 
-use crate::pve::cloudinit::snippet::sha256;
 use crate::pve::guest::common::{Description, Marker};
 
 /// Fingerprints of keys that may be on the disk. Those that `sshkeys` no longer has are the revoked ones.

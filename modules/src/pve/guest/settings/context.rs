@@ -10,7 +10,7 @@ use super::{Settings, Wanted, container, drives, password, refusals, rights, sta
 use crate::pve::guest::common::{Description, Marker};
 use crate::pve::guest::drive::Drive;
 use crate::pve::guest::revoked_keys::Revocation;
-use crate::pve::storage::content::{Content, StorageContent};
+use crate::pve::storage_content::{Content, StorageContent};
 
 pub(crate) struct Context {
     pub guest: Guest,

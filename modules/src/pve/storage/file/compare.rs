@@ -9,8 +9,8 @@ use pvbook_pve::segment;
 
 use super::StorageFile;
 use super::upload::LocalFile;
-use crate::pve::storage::content::{Content, StorageContent};
 use crate::pve::storage::download::{Checksum, Download};
+use crate::pve::storage_content::{Content, StorageContent};
 
 /// Stands in for the URL of a file that was uploaded. No name under `.invalid` resolves.
 const NO_URL: &str = "https://pvbook.invalid/";

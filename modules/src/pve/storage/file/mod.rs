@@ -10,11 +10,11 @@ use pvbook_pve::Version;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::content::{Content, StorageContent, stored_name};
 use super::download::{Checksum, Download, is_spare, under_way};
 use crate::arguments::{Presence, refuse_if};
 use crate::pve::cluster::Usage;
 use crate::pve::guest::common::AUTO;
+use crate::pve::storage_content::{Content, StorageContent, stored_name};
 use compare::{Stored, Verdict};
 use upload::LocalFile;
 

@@ -12,8 +12,8 @@ use pvbook_remote::{Script, quote};
 
 use super::{DISK, Via, VmTemplate};
 use crate::pve::guest::drive::Format;
-use crate::pve::storage::content::{Content, StorageContent};
 use crate::pve::storage::download::under_way;
+use crate::pve::storage_content::{Content, StorageContent};
 
 pub(crate) struct Image {
     storage_content: StorageContent,

@@ -1,11 +1,11 @@
 //! The guest that a backup turns into, and what making it takes.
 
+use pvbook_cluster::sha256;
 use pvbook_converge::{Diff, Error, Guest, GuestKind, Result, Step, Storage};
 use pvbook_pve::Version;
 
 use super::Restore;
 use super::copy::{self, Override};
-use crate::pve::cloudinit::snippet::sha256;
 use crate::pve::guest::addresses::draw_macs;
 use crate::pve::guest::backup::archives;
 use crate::pve::guest::common::{Description, Marker, Search};

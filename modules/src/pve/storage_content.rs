@@ -51,7 +51,7 @@ impl Content {
 }
 
 /// A file name as PVE will store it.
-pub(super) fn stored_name(name: &str) -> String {
+pub(crate) fn stored_name(name: &str) -> String {
     name.replace(
         |c: char| !c.is_ascii_alphanumeric() && !"_.-".contains(c),
         "_",
