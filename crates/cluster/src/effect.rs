@@ -5,6 +5,7 @@ use std::rc::Rc;
 use pvbook_pve::Vmid;
 
 use crate::guest::snapshots::SnapshotEffect;
+use crate::volume::VolumeEffect;
 use crate::{Guest, GuestKind, Json, PowerState, Scope};
 
 #[derive(Debug, Clone)]
@@ -21,6 +22,7 @@ pub enum Effect {
         state: PowerState,
     },
     Snapshot(Vmid, SnapshotEffect),
+    Volume(Rc<VolumeEffect>),
     /// Something changes within these scopes, and later reads of them are undetermined.
     Unknown(Vec<Scope>),
     Fact(String, Json),
@@ -77,6 +79,7 @@ impl Effect {
             }
             Self::SetPower { vmid, .. } => vec![Scope::power(*vmid)],
             Self::Snapshot(vmid, _) => vec![Scope::snapshots(*vmid)],
+            Self::Volume(effect) => vec![effect.scope()],
             Self::Unknown(scopes) => scopes.clone(),
             Self::Fact(..) => Vec::new(),
         }

@@ -25,6 +25,7 @@ mod staged;
 mod stale;
 mod task;
 mod task_results;
+pub mod volume;
 mod wait;
 
 pub use api::unanswered;

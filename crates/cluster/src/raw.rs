@@ -6,7 +6,7 @@ use pvbook_pve::{Request, Vmid};
 
 use crate::{Json, Pve, Resource, Result, Scope};
 
-const FILE_CONTENT_TYPES: [&str; 5] = ["iso", "vztmpl", "import", "snippets", "backup"];
+pub(crate) const FILE_CONTENT_TYPES: [&str; 5] = ["iso", "vztmpl", "import", "snippets", "backup"];
 
 /// A GET of any path. It is undetermined once any effect has touched what the path shows.
 pub struct RawGet<'a>(pub &'a Request);
