@@ -10,8 +10,12 @@ use super::find::{Reading, is_unnamed};
 use crate::{Error, ErrorKind, Result};
 use crate::{Found, Guest, Pve, Selector};
 
-/// The longest that a task waits for others to make their guests, so that one list from each node serves them all.
-const GATHERING: Duration = Duration::from_secs(2);
+/// A task waits for others to make their guests, so that one list from each node serves them all. It waits this many
+/// times as long as reading the lists takes, so quick lists hold a rollout up little and slow ones are read seldom.
+const GATHERING_PER_LISTING: u32 = 20;
+const SHORTEST_GATHERING: Duration = Duration::from_millis(400);
+const LONGEST_GATHERING: Duration = Duration::from_secs(2);
+const GATHERING_POLL: Duration = Duration::from_millis(10);
 
 /// The tasks that will soon need fresh lists of the nodes' guests.
 #[derive(Default)]
@@ -20,6 +24,8 @@ pub(super) struct NameChecks {
     expected: Vec<Weak<()>>,
     /// When the tasks that are waiting go ahead without the rest.
     deadline: Option<Instant>,
+    /// The longest that reading the lists has taken.
+    slowest_listing: Duration,
 }
 
 impl Pve<'_> {
@@ -146,8 +152,13 @@ impl Pve<'_> {
             .into_iter()
             .map(|node| node.name)
             .collect();
+        let listing = Instant::now();
         self.read_node_lists(guest.kind, nodes, Some(asked), names)
             .await?;
+        {
+            let checks = &mut self.cluster().directory.borrow_mut().name_checks;
+            checks.slowest_listing = checks.slowest_listing.max(listing.elapsed());
+        }
         self.known_namesakes(guest, names).await
     }
 
@@ -169,7 +180,9 @@ impl Pve<'_> {
                 .expected
                 .retain(|other| other.strong_count() > 0 && !other.ptr_eq(&life));
             let shared = checks.deadline.filter(|deadline| *deadline > now);
-            *checks.deadline.insert(shared.unwrap_or(now + GATHERING))
+            let wait = (checks.slowest_listing * GATHERING_PER_LISTING)
+                .clamp(SHORTEST_GATHERING, LONGEST_GATHERING);
+            *checks.deadline.insert(shared.unwrap_or(now + wait))
         };
         let others_are_due = || {
             self.cluster()
@@ -181,7 +194,7 @@ impl Pve<'_> {
                 .any(|task| task.strong_count() > 0)
         };
         while others_are_due() && Instant::now() < deadline {
-            self.caller.pause(GATHERING / 100).await?;
+            self.caller.pause(GATHERING_POLL).await?;
         }
         Ok(())
     }
