@@ -9,8 +9,9 @@ use tokio::time::Instant;
 
 use super::allocate::NameChecks;
 use super::is_placeholder;
+use super::listing::ListedGuest;
 use crate::catalog::entries;
-use crate::{Error, ErrorKind, Json, Result};
+use crate::{ErrorKind, Json, Result};
 use crate::{Guest, GuestKind, Pve};
 
 #[derive(Clone)]
@@ -126,23 +127,17 @@ impl Directory {
     fn reload(&mut self, resources: &Json) -> Result<()> {
         let mut fresh = Self::default();
         for entry in entries("guests", resources)? {
-            let kind = match entry.get("type").and_then(Json::as_str) {
-                Some("qemu") => GuestKind::Vm,
-                Some("lxc") => GuestKind::Container,
-                _ => continue,
+            let Some(ListedGuest {
+                vmid,
+                kind,
+                node,
+                lock,
+            }) = ListedGuest::parse(entry)?
+            else {
+                continue;
             };
             let field = |key| entry.get(key).and_then(text);
-            let (Some(vmid), Some(node)) = (
-                vmid_of(entry),
-                field("node").and_then(|node| node.parse().ok()),
-            ) else {
-                return Err(Error::odd_reply(
-                    "PVE lists a guest with no id or node",
-                    entry,
-                ));
-            };
             let lagging_name = field("name").filter(|name| !is_placeholder(name, vmid));
-            let lock = field("lock");
             // A live name is kept unless something hints that the id has changed hands.
             let name = self
                 .places
@@ -177,7 +172,7 @@ impl Directory {
     }
 }
 
-fn vmid_of(entry: &Json) -> Option<Vmid> {
+pub(super) fn vmid_of(entry: &Json) -> Option<Vmid> {
     entry.get("vmid").and_then(number)?.to_string().parse().ok()
 }
 
@@ -235,7 +230,7 @@ impl Pve<'_> {
                 return Ok(());
             }
             let list = match self
-                .shared_for_index(not_before, &format!("/nodes/{node}/{}", kind.segment()))
+                .shared_for_index(not_before, &kind.list_path(&node))
                 .await
             {
                 Err(error) if error.kind() == ErrorKind::Unreachable => return Ok(()),

@@ -7,7 +7,9 @@ mod find;
 mod foreseen;
 mod holders;
 mod interfaces;
+pub mod listing;
 mod locks;
+pub mod marker;
 mod placement;
 mod power;
 mod selector;
@@ -45,6 +47,21 @@ pub enum GuestKind {
 }
 
 impl GuestKind {
+    pub const ALL: [Self; 2] = [Self::Vm, Self::Container];
+
+    /// The API path at which a node lists and creates guests of this kind.
+    pub fn list_path(self, node: &NodeName) -> String {
+        format!("/nodes/{node}/{}", self.segment())
+    }
+
+    /// The part of a NIC's setting that holds its MAC address.
+    pub fn mac_key(self) -> &'static str {
+        match self {
+            Self::Vm => "macaddr",
+            Self::Container => "hwaddr",
+        }
+    }
+
     /// The kind's word in API paths.
     pub fn segment(self) -> &'static str {
         match self {
@@ -198,6 +215,22 @@ impl Guest {
         self.config.get(key).map(String::as_str)
     }
 
+    /// The value that the running guest has for `key`, which differs from [`Guest::get`] while a change is pending.
+    pub fn in_effect(&self, key: &str) -> Option<&str> {
+        match self.pending.get(key) {
+            Some(value) => value.as_deref(),
+            None => self.get(key),
+        }
+    }
+
+    /// Sets a key of the config, or removes it.
+    pub fn set(&mut self, key: &str, value: Option<String>) {
+        match value {
+            Some(value) => self.config.insert(key.to_owned(), value),
+            None => self.config.shift_remove(key),
+        };
+    }
+
     /// Empty for a guest with no name, such as a clone that has only begun.
     pub fn name(&self) -> &str {
         self.get(self.kind.name_key()).unwrap_or_default()
@@ -209,18 +242,6 @@ impl Guest {
 
     pub fn is_template(&self) -> bool {
         self.get("template") == Some("1")
-    }
-
-    /// Whether pvbook's marker says that this new guest has not been confirmed as the only one of its name.
-    pub(crate) fn may_be_duplicate(&self) -> bool {
-        let own_marker = format!("[//]: # (pvbook v1 vmid={} ", self.vmid);
-        let mut lines = self.get("description").unwrap_or_default().lines();
-        let fields = lines
-            .find_map(|line| line.strip_prefix(&own_marker))
-            .unwrap_or_default();
-        fields
-            .split([' ', ')', ':'])
-            .any(|field| matches!(field, "claim=pending" | "claim=lost"))
     }
 
     /// Whether the guest exists only in a forecast.

@@ -6,23 +6,13 @@ use pvbook_cluster::guest::Interface;
 use pvbook_converge::{Guest, GuestKind, Result};
 use pvbook_pve::props::Props;
 
-use super::settings::in_effect;
-
 fn props(guest: &Guest, key: &str) -> Option<Props> {
-    Props::parse(key, in_effect(guest, key)?).ok()
-}
-
-fn mac_key(kind: GuestKind) -> &'static str {
-    if kind == GuestKind::Vm {
-        "macaddr"
-    } else {
-        "hwaddr"
-    }
+    Props::parse(key, guest.in_effect(key)?).ok()
 }
 
 pub(crate) fn mac(guest: &Guest, nic: &str) -> Option<String> {
     props(guest, nic)?
-        .get(mac_key(guest.kind))
+        .get(guest.kind.mac_key())
         .map(str::to_owned)
 }
 
@@ -34,7 +24,7 @@ pub(crate) fn draw_macs(guest: &mut Guest) -> Result<()> {
         .filter(|(key, _)| key.starts_with("net"))
     {
         let mut nic = Props::parse(key, value)?;
-        nic.set(mac_key(guest.kind), pvbook_converge::UNKNOWN)?;
+        nic.set(guest.kind.mac_key(), pvbook_converge::UNKNOWN)?;
         *value = nic.to_string();
     }
     Ok(())

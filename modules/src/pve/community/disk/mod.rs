@@ -14,7 +14,7 @@ use serde_json::json;
 use super::guest::{Who, kept_warning, one_of, unchanged, without_effect};
 use super::{Adapter, Api, COLLECTIONS};
 use crate::arguments::refuse_if;
-use crate::pve::guest::disk::format_of;
+use crate::pve::guest::drive::format_of;
 use crate::pve::guest::drive::{Drive, bus};
 use crate::pve::guest::settings::{Context, Settings, Update, origin};
 

@@ -15,8 +15,7 @@ use crate::pve::guest::addresses::draw_macs;
 use crate::pve::guest::cloud_init::stale_volume::explain_stale_volume;
 use crate::pve::guest::common::claim::Claim;
 use crate::pve::guest::common::{AUTO, Description, Marker, Search, check_name, claim_id};
-use crate::pve::guest::disk::check_format;
-use crate::pve::guest::drive::{Drive, Format};
+use crate::pve::guest::drive::{Drive, Format, check_format};
 use crate::pve::guest::settings::{self, Context};
 
 /// Storage types whose templates can be linked to.

@@ -8,6 +8,7 @@
 
 use std::time::Duration;
 
+use pvbook_cluster::guest::marker::ClaimState;
 use pvbook_converge::{
     Change, Diff, Effect, Error, ErrorKind, Guest, Impact, Plan, Pve, Report, Result, Step, Wait,
 };
@@ -22,14 +23,11 @@ use crate::pve::guest::drive::Drive;
 const DUPLICATES_ALLOWED: &str = "pve_duplicate_names";
 const GAVE_WAY: &str = "gave way to another run";
 
-/// A guest's claim on its name. A guest whose claim is confirmed has none in its marker.
+/// A [`ClaimState`], with what was recorded of the guest when it was made.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Claim {
-    /// It has just been made, and no run has yet checked that it is the only one.
     Pending(Birth),
-    /// Another guest has the name, so this one is to be destroyed.
     Lost(Birth),
-    /// It was meant to share its name, so it is nobody's duplicate.
     Shared,
 }
 
@@ -37,24 +35,24 @@ impl Claim {
     /// The value of the marker's field.
     pub fn word(self) -> String {
         match self {
-            Self::Pending(birth) => format!("pending:{birth}"),
-            Self::Lost(birth) => format!("lost:{birth}"),
-            Self::Shared => "shared".to_owned(),
+            Self::Pending(birth) => format!("{}:{birth}", ClaimState::Pending.word()),
+            Self::Lost(birth) => format!("{}:{birth}", ClaimState::Lost.word()),
+            Self::Shared => ClaimState::Shared.word().to_owned(),
         }
     }
 
     pub fn of(guest: &Guest) -> Result<Option<Self>> {
         let description = Description::of(guest)?;
-        let value = description.field(Marker::CLAIM).unwrap_or_default();
-        let (state, birth) = value.split_once(':').unwrap_or((value, ""));
+        let Some((state, birth)) = description.claim() else {
+            return Ok(None);
+        };
         // A birth that cannot be read counts as long ago, which keeps the guest from being destroyed.
         let birth = Birth::parse(birth).unwrap_or_default();
-        Ok(match state {
-            "pending" => Some(Self::Pending(birth)),
-            "lost" => Some(Self::Lost(birth)),
-            "shared" => Some(Self::Shared),
-            _ => None,
-        })
+        Ok(Some(match state {
+            ClaimState::Pending => Self::Pending(birth),
+            ClaimState::Lost => Self::Lost(birth),
+            ClaimState::Shared => Self::Shared,
+        }))
     }
 
     pub fn is_pending(guest: &Guest) -> Result<bool> {

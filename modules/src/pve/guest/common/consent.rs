@@ -2,22 +2,16 @@
 
 use pvbook_converge::{Error, Guest, Pve, Result};
 
-use super::{Description, Search, volumes};
+use super::{Search, volumes};
 use crate::pve::guest::drive::Drive;
 
 /// The host variable by which ids from the live inventory count as if the user had written them.
 const TRUST_LIVE_VMID: &str = "pve_trust_live_vmid";
 
-fn is_made_by_pvbook(guest: &Guest) -> Result<bool> {
-    Ok(Description::of(guest)?
-        .marker
-        .is_some_and(|marker| marker.made))
-}
-
 impl Search<'_> {
     /// Refuses a guest that only its name ties to the task.
     pub fn identified(&self, guest: &Guest, in_order_to: &str) -> Result<()> {
-        if self.selector.vmid.is_some() || is_made_by_pvbook(guest)? {
+        if self.selector.vmid.is_some() || guest.is_made_by_pvbook()? {
             return Ok(());
         }
         Err(Error::setup(format!(
@@ -31,7 +25,7 @@ impl Search<'_> {
     /// live inventory has a name and an id for every guest, so there the two agree whatever the user meant.
     pub fn owned(&self, guest: &Guest, in_order_to: &str) -> Result<()> {
         self.identified(guest, in_order_to)?;
-        if is_made_by_pvbook(guest)?
+        if guest.is_made_by_pvbook()?
             || !self.observer.is_live_vmid(guest.vmid)
             || self.is_set(TRUST_LIVE_VMID)?
         {

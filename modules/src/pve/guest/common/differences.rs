@@ -7,8 +7,8 @@ use pvbook_converge::{Guest, GuestKind, Pve, Result};
 use pvbook_pve::text;
 
 use super::AUTO;
-use crate::pve::guest::disk::format_of;
 use crate::pve::guest::drive::Drive;
+use crate::pve::guest::drive::format_of;
 
 fn pool_fact(pve: &Pve<'_>, guest: &Guest) -> Option<Option<String>> {
     pve.fact(&format!("pool of {}", guest.acl()))

@@ -6,7 +6,6 @@ mod consent;
 mod differences;
 mod ha;
 mod locks;
-mod marker;
 pub(crate) mod password_hash;
 mod seek;
 pub(crate) mod volumes;
@@ -20,7 +19,7 @@ pub(crate) use consent::{check_no_other_user, check_unprotected};
 pub(crate) use differences::{placement_differences, pool_of, storage_differences};
 pub(crate) use ha::{FOLLOW_UP, check_ha, follow_up, ha_id, wait_for_ha_manager};
 pub(crate) use locks::is_being_created;
-pub(crate) use marker::{Description, Marker};
+pub(crate) use pvbook_cluster::guest::marker::{Description, Marker};
 pub(crate) use seek::{CreationTarget, claim_id, seek};
 
 /// The `node` that leaves the choice to pvbook.

@@ -14,10 +14,10 @@ use serde_json::json;
 
 use self::destroy::Destruction;
 use self::relocate::Relocation;
-pub(crate) use self::relocate::{check_format, format_of};
 use crate::arguments::refuse_if;
 use crate::pve::guest::common::GuestSelector;
 use crate::pve::guest::disk_resize::DiskResize;
+use crate::pve::guest::drive::check_format;
 use crate::pve::guest::drive::{Drive, Format, bus};
 use crate::pve::guest::settings::{Context, Settings, Update};
 use crate::pve::guest::{NAME, NODE, VMID};

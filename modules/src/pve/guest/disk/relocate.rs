@@ -1,56 +1,17 @@
 //! Moving a disk to another storage or format.
 
-use pvbook_converge::{
-    Change, Diff, Effect, Error, Guest, Plan, Pve, Report, Result, Step, Storage,
-};
-use pvbook_pve::{Request, flag};
+use pvbook_converge::{Change, Diff, Effect, Error, Guest, Plan, Report, Result, Step, Storage};
+use pvbook_pve::Request;
 
 use super::{Format, VmDisk};
 use crate::pve::guest::common::{Search, check_no_other_user};
-use crate::pve::guest::drive::{Drive, left_behind};
+use crate::pve::guest::drive::{Drive, check_format, format_of, left_behind};
 
 const SOURCE: &str = "volume before the move";
 
 pub(super) struct Relocation {
     drive: Drive,
     storage: Storage,
-}
-
-pub(crate) fn format_of(drive: &Drive) -> &str {
-    drive
-        .props
-        .get("format")
-        .or(drive.image_format())
-        .unwrap_or("raw")
-}
-
-/// A move to a storage that lacks the format would quietly end in another.
-pub(crate) async fn check_format(pve: &Pve<'_>, storage: &Storage, format: Format) -> Result<()> {
-    let Storage { id, kind, .. } = storage;
-    let holds = match kind.as_str() {
-        _ if format == Format::Raw => return Ok(()),
-        "lvm" if is_volume_chain(pve, id).await? => match format {
-            Format::Qcow2 => return Ok(()),
-            _ => "raw and qcow2",
-        },
-        "lvm" | "lvmthin" | "rbd" | "zfspool" | "zfs" | "btrfs" | "iscsi" | "iscsidirect" => "raw",
-        _ => return Ok(()),
-    };
-    Err(Error::setup(format!(
-        "storage `{id}`, of type {kind}, holds only {holds} disks, not {}",
-        format.word()
-    ))
-    .help("leave `format` out"))
-}
-
-async fn is_volume_chain(pve: &Pve<'_>, id: &str) -> Result<bool> {
-    let definitions = pve.shared("/storage", &[]).await?;
-    let own = definitions
-        .as_array()
-        .into_iter()
-        .flatten()
-        .find(|definition| definition["storage"] == id);
-    Ok(own.is_some_and(|definition| flag(&definition["snapshot-as-volume-chain"])))
 }
 
 fn label(slot: &str, storage: &str) -> String {

@@ -1,14 +1,14 @@
 //! The drives in a VM's config, and the mounts in a container's.
 
 mod forecast;
+mod format;
 
 use pvbook_converge::{Error, Guest, Result};
 use pvbook_pve::props::Props;
 use pvbook_pve::{DiskSize, NodeName, Vmid};
-use schemars::JsonSchema;
-use serde::Deserialize;
 
 pub(crate) use forecast::{apply_pending, keep_unused};
+pub(crate) use format::{Format, check_format, format_of};
 
 /// Each bus, with its number of slots.
 const BUSES: [(&str, u8); 6] = [
@@ -40,24 +40,6 @@ pub(crate) fn is_mount(slot: &str) -> bool {
             text.parse::<u8>()
                 .is_ok_and(|index| index.to_string() == text)
         })
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub(crate) enum Format {
-    Raw,
-    Qcow2,
-    Vmdk,
-}
-
-impl Format {
-    pub fn word(self) -> &'static str {
-        match self {
-            Self::Raw => "raw",
-            Self::Qcow2 => "qcow2",
-            Self::Vmdk => "vmdk",
-        }
-    }
 }
 
 #[derive(Debug, Clone)]

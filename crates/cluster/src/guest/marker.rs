@@ -5,8 +5,9 @@
 
 use std::collections::BTreeMap;
 
-use pvbook_converge::{Error, Guest, Result};
 use pvbook_pve::Vmid;
+
+use crate::{Error, Guest, Result};
 
 const OPENING: &str = "[//]: # (pvbook ";
 const VERSION: &str = "v1";
@@ -14,7 +15,7 @@ const VERSION: &str = "v1";
 const LONGEST: usize = 8192;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) struct Marker {
+pub struct Marker {
     vmid: Vmid,
     /// pvbook created this guest, rather than only configured it.
     pub made: bool,
@@ -24,9 +25,30 @@ pub(crate) struct Marker {
 
 /// A guest's description: the user's text, and our marker if it has one.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub(crate) struct Description {
+pub struct Description {
     pub text: String,
     pub marker: Option<Marker>,
+}
+
+/// How far a new guest's claim on its name has got. A guest whose claim is confirmed has none in its marker.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum ClaimState {
+    /// It has just been made, and no run has yet checked that it is the only one.
+    Pending,
+    /// Another guest has the name, so this one is to be destroyed.
+    Lost,
+    /// It was meant to share its name, so it is nobody's duplicate.
+    Shared,
+}
+
+impl ClaimState {
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::Pending => "pending",
+            Self::Lost => "lost",
+            Self::Shared => "shared",
+        }
+    }
 }
 
 impl Marker {
@@ -103,9 +125,9 @@ impl std::fmt::Display for Marker {
             self.vmid,
             if self.made { " made" } else { "" }
         )?;
-        self.fields
-            .iter()
-            .try_for_each(|(key, value)| write!(f, " {key}={value}"))?;
+        for (key, value) in &self.fields {
+            write!(f, " {key}={value}")?;
+        }
         f.write_str(")")
     }
 }
@@ -140,6 +162,15 @@ impl Description {
         self.marker.as_ref()?.get(key)
     }
 
+    /// The state of the guest's claim on its name, and what the marker records with it.
+    pub fn claim(&self) -> Option<(ClaimState, &str)> {
+        let value = self.field(Marker::CLAIM)?;
+        let (word, details) = value.split_once(':').unwrap_or((value, ""));
+        let states = [ClaimState::Pending, ClaimState::Lost, ClaimState::Shared];
+        let state = states.into_iter().find(|state| state.word() == word)?;
+        Some((state, details))
+    }
+
     /// Changes a field, if there is a marker.
     pub fn set(&mut self, key: &str, value: Option<String>) {
         if let Some(marker) = &mut self.marker {
@@ -164,11 +195,29 @@ impl Description {
     }
 }
 
+impl Guest {
+    /// Whether its marker says that pvbook created it.
+    pub fn is_made_by_pvbook(&self) -> Result<bool> {
+        let marker = Description::of(self)?.marker;
+        Ok(marker.is_some_and(|marker| marker.made))
+    }
+
+    /// Whether it is new, and has not been confirmed as the only guest of its name.
+    pub(crate) fn may_be_duplicate(&self) -> bool {
+        let Ok(description) = Description::of(self) else {
+            return false;
+        };
+        matches!(
+            description.claim(),
+            Some((ClaimState::Pending | ClaimState::Lost, _))
+        )
+    }
+}
+
 #[cfg(test)]
 mod tests {
-    use pvbook_converge::GuestKind;
-
     use super::*;
+    use crate::GuestKind;
 
     fn described(text: &str) -> Result<Description> {
         let mut guest = Guest::new(
