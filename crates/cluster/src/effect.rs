@@ -4,7 +4,10 @@ use std::rc::Rc;
 
 use pvbook_pve::Vmid;
 
+use crate::grants::{self, GrantEffect};
 use crate::guest::snapshots::SnapshotEffect;
+use crate::objects::{ObjectEffect, ha};
+use crate::pools::PoolEffect;
 use crate::volume::VolumeEffect;
 use crate::{Guest, GuestKind, Json, PowerState, Scope};
 
@@ -14,7 +17,7 @@ pub enum Effect {
     CreateGuest(Rc<Guest>),
     /// A guest has this config and node from now on.
     UpdateGuest(Rc<Guest>),
-    /// A guest goes, with its disks, snapshots, firewall, pool membership, HA entry and grants.
+    /// A guest goes, with its disks, snapshots, firewall, pool membership, HA entry, replication and grants.
     DestroyGuest(Rc<Guest>),
     SetPower {
         vmid: Vmid,
@@ -23,6 +26,11 @@ pub enum Effect {
     },
     Snapshot(Vmid, SnapshotEffect),
     Volume(Rc<VolumeEffect>),
+    /// A destroy with `purge` also takes the guest's id out of backup jobs.
+    LeaveBackupJobs(Vmid),
+    Object(Rc<ObjectEffect>),
+    Pool(PoolEffect),
+    Grant(GrantEffect),
     /// Something changes within these scopes, and later reads of them are undetermined.
     Unknown(Vec<Scope>),
     Fact(String, Json),
@@ -73,13 +81,18 @@ impl Effect {
             Self::DestroyGuest(guest) => {
                 let mut scopes = Scope::whole_guest(guest.vmid);
                 scopes.push(Scope::guest_name(Some(guest.name())));
-                scopes.push(Scope::objects("/cluster/ha"));
-                scopes.push(Scope::objects("/access/acl"));
+                scopes.push(ha::entry_scope(guest));
+                scopes.push(Scope::references(guest.vmid));
+                scopes.push(grants::scope(Some(&guest.acl())));
                 scopes
             }
             Self::SetPower { vmid, .. } => vec![Scope::power(*vmid)],
             Self::Snapshot(vmid, _) => vec![Scope::snapshots(*vmid)],
             Self::Volume(effect) => vec![effect.scope()],
+            Self::LeaveBackupJobs(vmid) => vec![Scope::references(*vmid)],
+            Self::Object(effect) => effect.scopes(),
+            Self::Pool(effect) => effect.scopes(),
+            Self::Grant(effect) => effect.scopes(),
             Self::Unknown(scopes) => scopes.clone(),
             Self::Fact(..) => Vec::new(),
         }

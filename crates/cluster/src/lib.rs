@@ -7,14 +7,19 @@
 
 mod api;
 mod backoff;
+mod bridges;
 mod cache;
 mod catalog;
 mod effect;
 mod error;
 mod forecast;
+pub mod grants;
 pub mod guest;
 mod limits;
 mod node;
+mod nodes;
+pub mod objects;
+pub mod pools;
 mod privileges;
 pub mod raw;
 mod resource;
@@ -23,6 +28,7 @@ mod session;
 mod spelling;
 mod staged;
 mod stale;
+pub mod storages;
 mod task;
 mod task_results;
 pub mod volume;
@@ -30,18 +36,19 @@ mod wait;
 
 pub use api::unanswered;
 pub use backoff::Backoff;
-pub use catalog::{Copies, Node, Storage};
 pub use effect::Effect;
 pub use error::{AtArgument, Blame, Error, ErrorKind, Result};
 pub use forecast::Unknowns;
 pub use guest::{Found, Guest, GuestKind, NewGuest, Power, PowerState, Selector, Subject};
 pub use limits::Limits;
 pub use node::{NodeFile, sha256, succeeded};
+pub use nodes::Node;
 pub use resource::{NotModelled, Resource};
 pub use scope::Scope;
 pub use session::{Cluster, Pve, Session};
 pub use spelling::closest;
 pub use staged::Intent;
+pub use storages::{Copies, Storage};
 pub use task::{Caller, Done, Doubt, History, Progress, TaskState};
 pub use wait::{Deadline, Wait};
 

@@ -3,7 +3,7 @@
 use pvbook_pve::flag;
 
 use crate::Pve;
-use crate::{Error, Json, Result};
+use crate::{Error, Json, Result, Scope};
 
 /// `path`, then each path above it.
 fn upwards(path: &str) -> impl Iterator<Item = &str> {
@@ -25,15 +25,17 @@ fn granted(permissions: &Json, path: &str, privilege: &str) -> bool {
 impl Pve<'_> {
     pub async fn may(&self, path: &str, privilege: &str) -> Result<bool> {
         let permissions = self.shared("/access/permissions", &[]).await?;
-        // A guest that is only predicted will get its rights through the pool that it joins.
-        let pool = self
-            .fact(&format!("pool of {path}"))
-            .and_then(|pool| Some(format!("/pool/{}", pool.as_str()?)));
-        Ok(self.is_root()
-            || [Some(path), pool.as_deref()]
-                .into_iter()
-                .flatten()
-                .any(|at| granted(&permissions, at, privilege)))
+        if self.is_root() || granted(&permissions, path, privilege) {
+            return Ok(true);
+        }
+        // A guest that a plan has put into a pool gets its rights from there.
+        if let Some(Ok(vmid)) = path.strip_prefix("/vms/").map(str::parse)
+            && let Some((_, effect)) = self.effects_within(&[Scope::membership(Some(vmid))]).pop()
+            && let Some((_, Some(pool))) = crate::pools::pool_after(&effect)
+        {
+            return Ok(granted(&permissions, &format!("/pool/{pool}"), privilege));
+        }
+        Ok(false)
     }
 
     /// The error for a login that has none of `privileges` on `path`, with the commands that grant the first.

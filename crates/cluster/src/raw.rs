@@ -99,7 +99,12 @@ pub(crate) fn shown_by(request: &Request) -> Vec<Scope> {
         ["nodes", _, "vzdump", ..] => vec![Scope::files("backup")],
         ["nodes", _, "network" | "sdn", ..] => vec![own, Scope::objects("/cluster/sdn")],
         ["nodes", _, "tasks"] | ["cluster", "tasks" | "log"] => vec![Scope::everything()],
-        ["cluster", "ha", "status", ..] => vec![Scope::objects("/cluster/ha")],
+        ["cluster", "ha", "rules", ..] | ["cluster", "backup" | "replication", ..] => {
+            vec![own, Scope::references(None)]
+        }
+        ["cluster", "ha", "resources" | "status", ..] => {
+            vec![Scope::objects("/cluster/ha"), Scope::power(None)]
+        }
         // Users list their groups, groups their members, and permissions follow from both.
         ["access", ..] => vec![Scope::objects("/access")],
         _ => vec![own],

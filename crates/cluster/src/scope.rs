@@ -4,6 +4,7 @@ use std::borrow::Borrow;
 use std::collections::BTreeMap;
 use std::ops::Bound;
 
+use percent_encoding::percent_decode_str;
 use pvbook_pve::Vmid;
 
 const CONFIGS: &str = "configs";
@@ -13,6 +14,7 @@ const SNAPSHOTS: &str = "snapshots";
 const DISKS: &str = "disks";
 const MEMBERSHIPS: &str = "memberships";
 const FIREWALLS: &str = "firewalls";
+const REFERENCES: &str = "references";
 const FILES: &str = "files";
 const OBJECTS: &str = "objects";
 
@@ -65,6 +67,11 @@ impl Scope {
         Self::per_guest(FIREWALLS, vmid.into())
     }
 
+    /// A guest's place in HA rules, backup jobs and replication jobs, which it loses when it goes.
+    pub fn references(vmid: impl Into<Option<Vmid>>) -> Self {
+        Self::per_guest(REFERENCES, vmid.into())
+    }
+
     /// Which guests bear a name. `None` means any name.
     pub fn guest_name(name: Option<&str>) -> Self {
         Self::new([NAMES].into_iter().chain(name))
@@ -82,8 +89,20 @@ impl Scope {
 
     /// The objects at and below an API path that is the same on every node, such as `/pools` or `/access/users`.
     pub fn objects(path: &str) -> Self {
-        let segments = path.split('/').filter(|segment| !segment.is_empty());
-        Self::new([OBJECTS].into_iter().chain(segments))
+        Self::new([OBJECTS]).below(path)
+    }
+
+    /// Narrows the scope by each segment of an API path.
+    pub(crate) fn below(mut self, path: &str) -> Self {
+        for segment in path.split('/').filter(|segment| !segment.is_empty()) {
+            self = self.child(&percent_decode_str(segment).decode_utf8_lossy());
+        }
+        self
+    }
+
+    /// Whether `other` is this scope, or lies within it.
+    pub fn contains(&self, other: &Self) -> bool {
+        other.0.starts_with(&self.0)
     }
 
     pub fn child(mut self, segment: &str) -> Self {

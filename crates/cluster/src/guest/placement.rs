@@ -40,7 +40,7 @@ impl Pve<'_> {
         }
         let group = self.group(guest.kind).await?;
         // The run's first reading: later ones would count its own guests twice.
-        let nodes = crate::catalog::read_nodes(&*self.first_reading_of_nodes().await?)?;
+        let nodes = crate::nodes::read_nodes(&*self.first_reading_of_nodes().await?)?;
         let mut placements = placements.borrow_mut();
         let free = |node: &Node| {
             let promised = placements
