@@ -27,6 +27,19 @@ pub(crate) fn yes() -> bool {
     true
 }
 
+/// Fails with each rule that is broken. A rule is whether it is broken, the argument to point at, and the message.
+pub(crate) fn refuse_arguments<'a>(
+    rules: impl IntoIterator<Item = (bool, &'a str, &'a str)>,
+) -> Result<()> {
+    let mut errors = Vec::new();
+    for (is_broken, argument, message) in rules {
+        if is_broken {
+            errors.push(Error::invalid(message).at(argument));
+        }
+    }
+    Error::all(errors)
+}
+
 /// Refuses arguments for each rule that they break.
 pub(crate) fn refuse_if<'a>(rules: impl IntoIterator<Item = (bool, &'a str)>) -> Result<()> {
     Error::all(

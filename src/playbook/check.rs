@@ -100,12 +100,7 @@ impl Walk<'_> {
         for problem in spec.validate(literal, &later).into_iter().take(MAX_ERRORS) {
             let given = |wanted: &str| args.named.named().find(|(name, ..)| *name == wanted);
             let entry = problem.argument.as_deref().and_then(given);
-            let quoted = problem
-                .message
-                .split('`')
-                .skip(1)
-                .step_by(2)
-                .find_map(given);
+            let blamed = problem.blame.path.first().and_then(|name| given(name));
             let message = match problem
                 .argument
                 .as_deref()
@@ -121,7 +116,7 @@ impl Walk<'_> {
                 }
                 _ => problem.message,
             };
-            let mut error = Diagnostic::new(message).at(match entry.or(quoted) {
+            let mut error = Diagnostic::new(message).at(match entry.or(blamed) {
                 Some((name, _, value)) if spec.param(name).is_some() && !value.is_null() => {
                     value.span()
                 }

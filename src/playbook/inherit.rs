@@ -50,11 +50,12 @@ fn check_transport(name: &str, value: &Node) -> Result<(), Diagnostic> {
         },
         _ => return Ok(()),
     };
-    Target::from_vars("any", &|_| None, &defaults)
-        .map(drop)
-        .map_err(|error| {
-            Diagnostic::new(error.to_string().trim_start_matches("host any: ")).at(value.span())
-        })
+    let problem = match Target::from_vars("any", &|_| None, &defaults) {
+        Ok(_) => return Ok(()),
+        Err(pvbook_remote::Error::Setting { problem, .. }) => problem,
+        Err(other) => other.to_string(),
+    };
+    Err(Diagnostic::new(problem).at(value.span()))
 }
 
 impl Walk<'_> {

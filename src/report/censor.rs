@@ -13,6 +13,7 @@ pub(super) fn censor(finished: &mut Finished) {
         let changed = finished.status == Status::Changed;
         finished.result = json!({"censored": "hidden by no_log", "changed": changed});
         finished.diagnostic = None;
+        finished.failed_pve_task = None;
     }
     secrets::redact_json(&mut finished.result);
     let mask = |text: &mut String| {

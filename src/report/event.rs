@@ -147,6 +147,27 @@ pub struct Finished {
     pub show_diff: bool,
     /// A failure rendered with its source line, shown in place of `msg`.
     pub diagnostic: Option<String>,
+    pub failed_pve_task: Option<FailedPveTask>,
+}
+
+/// A task on the cluster whose failure made the playbook's task fail.
+pub struct FailedPveTask {
+    /// PVE's name for the kind of task, such as `qmclone`.
+    pub kind: String,
+    pub node: String,
+    /// PVE's reason, without the task's log.
+    pub reason: String,
+}
+
+impl FailedPveTask {
+    pub fn of(error: &pvbook_pve::Error) -> Option<Self> {
+        let upid = error.upid()?;
+        Some(Self {
+            kind: upid.kind().to_owned(),
+            node: upid.node().to_string(),
+            reason: error.text().to_owned(),
+        })
+    }
 }
 
 impl Finished {
@@ -171,6 +192,7 @@ impl Finished {
             show_result: false,
             show_diff: false,
             diagnostic: None,
+            failed_pve_task: None,
         }
     }
 

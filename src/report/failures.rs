@@ -5,8 +5,8 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 use serde_json::Value;
 
-use super::Finished;
 use super::text::{Text, Tone, replace_word, some_of};
+use super::{FailedPveTask, Finished};
 
 const MOST_GROUPS: usize = 10;
 const MOST_LINES: usize = 12;
@@ -40,7 +40,10 @@ pub(super) enum Novelty {
 impl Failures {
     pub fn add(&mut self, finished: &Finished, printed_at: usize) -> Novelty {
         let message = finished.message();
-        let mut general = cause(&replace_word(&message, &finished.host, ""));
+        let mut general = match &finished.failed_pve_task {
+            Some(task) => general_cause(task, &finished.host),
+            None => replace_word(&message, &finished.host, ""),
+        };
         if let Some(Value::Number(vmid)) = finished.result.get("vmid") {
             general = replace_word(&general, &vmid.to_string(), "");
         }
@@ -95,11 +98,12 @@ impl Failures {
     }
 }
 
-/// A failed PVE task's message without its id, log, node and numbers, which differ for every guest.
-fn cause(message: &str) -> String {
-    let Some((head, upid)) = message.split_once("\nUPID:") else {
-        return message.to_owned();
-    };
-    let node = upid.split(':').next().unwrap_or_default();
-    replace_word(head, node, "").replace(|c: char| c.is_ascii_digit(), "")
+/// Why a PVE task failed, without the host, the node and the numbers, which differ for every guest.
+fn general_cause(task: &FailedPveTask, host: &str) -> String {
+    let reason = replace_word(&replace_word(&task.reason, host, ""), &task.node, "");
+    format!(
+        "{}: {}",
+        task.kind,
+        reason.replace(|c: char| c.is_ascii_digit(), "")
+    )
 }

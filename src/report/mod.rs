@@ -22,7 +22,8 @@ mod timeline;
 mod timing;
 
 pub use event::{
-    Change, Counts, Event, Finished, Recap, Status, TaskInfo, Unfinished, UnitId, Wait,
+    Change, Counts, Event, FailedPveTask, Finished, Recap, Status, TaskInfo, Unfinished, UnitId,
+    Wait,
 };
 pub use retry::Retry;
 pub use sink::{Format, Options, Sink};

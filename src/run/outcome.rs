@@ -3,7 +3,7 @@
 use pvbook_converge::{self as converge, Json, Map};
 
 use super::render::stop::Stop;
-use crate::report::{Change, Status};
+use crate::report::{Change, FailedPveTask, Status};
 use crate::schedule::{Part, StepResult};
 use crate::source::{Diagnostic, Span};
 use crate::yaml::Node;
@@ -16,6 +16,10 @@ pub struct Outcome {
     /// The result is the point of the task, as for `debug`.
     pub show: bool,
     pub diagnostic: Option<Diagnostic>,
+    /// The module's error, while `msg` is its text.
+    pub error: Option<converge::Error>,
+    /// For a loop, that of its first failed item.
+    pub failed_pve_task: Option<FailedPveTask>,
     pub delegated_to: Option<String>,
     /// A failure that `ignore_errors` or `ignore_unreachable` lets pass.
     pub ignored: bool,
@@ -75,12 +79,15 @@ impl Outcome {
     pub fn fail(&mut self, message: String) {
         self.set("failed", true);
         self.set("msg", message);
+        self.error = None;
     }
 
     pub fn set(&mut self, key: &str, value: impl Into<Json>) {
         match self.result.get_mut(key) {
             Some(slot) => *slot = value.into(),
-            None => drop(self.result.insert(key.to_owned(), value.into())),
+            None => {
+                self.result.insert(key.to_owned(), value.into());
+            }
         }
     }
 
@@ -109,6 +116,7 @@ impl From<converge::Outcome> for Outcome {
             mut result,
             diffs,
             warnings,
+            error,
             ..
         } = outcome;
         if !warnings.is_empty() {
@@ -118,16 +126,20 @@ impl From<converge::Outcome> for Outcome {
             .into_iter()
             .map(|(guest, diff)| Change { guest, diff })
             .collect();
+        let pve_error = error.as_ref().and_then(converge::Error::pve);
         Self {
             result,
             changes,
+            failed_pve_task: pve_error.and_then(FailedPveTask::of),
+            error,
             ..Self::default()
         }
     }
 }
 
 pub fn condition_text(condition: &Node) -> Json {
-    condition
-        .as_bool()
-        .map_or_else(|| condition.text().unwrap_or_default().into(), Json::from)
+    match condition.as_bool() {
+        Some(flag) => flag.into(),
+        None => condition.text().unwrap_or_default().into(),
+    }
 }

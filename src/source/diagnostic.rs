@@ -108,14 +108,7 @@ impl Diagnostic {
         } else {
             Level::ERROR
         };
-        // A module's error comes as one text, with its fix on the last line.
-        let parts = self
-            .message
-            .split_once("\nhelp: ")
-            .filter(|(_, help)| !help.contains('\n'));
-        let mut group = Group::with_title(
-            level.primary_title(parts.map_or(&*self.message, |(title, _)| title)),
-        );
+        let mut group = Group::with_title(level.primary_title(&*self.message));
         if let Some(span) = &self.span {
             let path = super::shown(span.path());
             group = match self.quotable_line(span) {
@@ -135,11 +128,7 @@ impl Diagnostic {
         if let Some(cause) = &self.cause {
             group = group.element(Level::NOTE.with_name("cause").message(printable(cause)));
         }
-        for help in parts
-            .map(|(_, help)| help)
-            .into_iter()
-            .chain(self.help.as_deref())
-        {
+        if let Some(help) = &self.help {
             group = group.element(Level::HELP.message(printable(help)));
         }
         Renderer::plain().render(&[group])

@@ -24,7 +24,11 @@ pub enum Error {
         method: &'static str,
         reason: String,
     },
-    /// A connection setting or a script that cannot be used.
+    /// A connection variable or keyword that cannot be used.
+    #[error("host {host}: {problem}")]
+    Setting { host: String, problem: String },
+
+    /// A target or a script that cannot be used.
     #[error("{0}")]
     Invalid(String),
     #[error("cannot {action} the local file {}: {source}", path.display())]

@@ -41,7 +41,10 @@ struct Variables<'a> {
 
 impl Variables<'_> {
     fn invalid(&self, problem: impl std::fmt::Display) -> Error {
-        Error::Invalid(format!("host {}: {problem}", self.host))
+        Error::Setting {
+            host: self.host.to_owned(),
+            problem: problem.to_string(),
+        }
     }
 
     /// The first of `names` that is set, else `default`. Empty text counts as no setting.

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use indexmap::IndexMap;
-use pvbook_converge::{Kind, Mode, Spec, Upcoming};
+use pvbook_converge::{Error, Kind, Mode, Spec, Upcoming};
 
 use crate::inventory::HostId;
 use crate::playbook::{Action, Args, Item, Meta, Task};
@@ -27,15 +27,14 @@ use crate::secrets::TaskSecrets;
 use crate::template::Var;
 use crate::vars::{Level, TaskVars, UnknownVars};
 
-/// The tasks whose failure would be final. Others are the playbook's own business.
+/// Collects the tasks whose failure would stop their host. A task whose failure the playbook handles, with `rescue`,
+/// `ignore_errors`, `failed_when` or retries, must not stop the play before it starts.
 fn collect_unhandled_tasks<'a>(item: &'a Item, found: &mut Vec<&'a Arc<Task>>) {
     match item {
         Item::Block(block) if block.rescue.is_empty() => {
-            block
-                .body
-                .iter()
-                .chain(&block.always)
-                .for_each(|item| collect_unhandled_tasks(item, found));
+            for item in block.body.iter().chain(&block.always) {
+                collect_unhandled_tasks(item, found);
+            }
         }
         Item::Block(_) => {}
         Item::Task(task) => {
@@ -56,11 +55,11 @@ struct UpcomingCalls {
     /// The values of `set_fact` that could be worked out. They go over the unknowns, on their own host.
     facts: HashMap<HostId, Rc<RefCell<TaskVars>>>,
     calls: Vec<Upcoming>,
-    /// Whose each call is.
+    /// The host and the task of each of `calls`.
     owners: Vec<(HostId, Rc<TaskStep>)>,
     /// An earlier task may have changed the cluster in a way that is not forecast.
     blind: bool,
-    /// Those of all the calls, which share one log.
+    /// The secrets of all the calls together, as the executor checks them in one piece of work.
     secrets: Rc<TaskSecrets>,
 }
 
@@ -75,13 +74,57 @@ pub async fn finds_problems(play: &PlayRun, hosts: &[HostId]) -> bool {
     play.engine
         .sink
         .emit(Event::Checking { hosts: hosts.len() });
+    let UpcomingCalls {
+        calls,
+        owners,
+        secrets,
+        ..
+    } = upcoming_calls(play, hosts, &planned);
+
+    let has_no_log = owners
+        .iter()
+        .any(|(_, step)| may_be_true(&step.task.context.no_log));
+    secrets.no_log.set(play.engine.options.no_log || has_no_log);
+    let checking = secrets.clone().guard(play.engine.executor.preflight(calls));
+    let problems = play
+        .engine
+        .unless_interrupted(checking)
+        .await
+        .unwrap_or_default();
+    let mut by_task: IndexMap<(HostId, u64), (&TaskStep, Vec<Error>)> = IndexMap::new();
+    let mut reported = HashSet::new();
+    for (index, error) in problems {
+        let Some((host, step)) = owners.get(index) else {
+            continue;
+        };
+        // A cause that stops all of a host's tasks is reported once.
+        if reported.insert((*host, error.to_string())) {
+            let (_, errors) = by_task
+                .entry((*host, step.id))
+                .or_insert((step, Vec::new()));
+            errors.push(error);
+        }
+    }
+    if by_task.is_empty() {
+        return false;
+    }
+    play.announce(hosts, 0);
+    for ((host, _), (step, errors)) in by_task {
+        if let Err(error) = Error::all(errors) {
+            report(play, host, step, &error, &secrets);
+        }
+    }
+    true
+}
+
+/// Goes through the play's tasks in order, as far as it can be known which of them run.
+fn upcoming_calls(play: &PlayRun, hosts: &[HostId], planned: &[Rc<TaskStep>]) -> UpcomingCalls {
     let mut checked = Vec::new();
-    play.vars
-        .play
-        .items()
-        .for_each(|item| collect_unhandled_tasks(item, &mut checked));
+    for item in play.vars.play.items() {
+        collect_unhandled_tasks(item, &mut checked);
+    }
     let mut upcoming = UpcomingCalls::default();
-    for step in &planned {
+    for step in planned {
         let task = &step.task;
         let is_checked = checked.iter().any(|other| Arc::ptr_eq(other, task));
         match &task.action {
@@ -117,44 +160,7 @@ pub async fn finds_problems(play: &PlayRun, hosts: &[HostId]) -> bool {
             break;
         }
     }
-    let UpcomingCalls {
-        calls,
-        owners,
-        secrets,
-        ..
-    } = upcoming;
-    let has_no_log = owners
-        .iter()
-        .any(|(_, step)| may_be_true(&step.task.context.no_log));
-    secrets.no_log.set(play.engine.options.no_log || has_no_log);
-    let checking = secrets.clone().guard(play.engine.executor.preflight(calls));
-    let problems = play
-        .engine
-        .unless_interrupted(checking)
-        .await
-        .unwrap_or_default();
-    let mut by_task: IndexMap<(HostId, u64), (&TaskStep, Vec<String>)> = IndexMap::new();
-    let mut said = HashSet::new();
-    for ((host, step), error) in problems
-        .iter()
-        .filter_map(|(index, error)| Some((owners.get(*index)?, error)))
-    {
-        // A cause that stops all of a host's tasks is said once.
-        if said.insert((*host, error.to_string())) {
-            by_task
-                .entry((*host, step.id))
-                .or_insert((step, Vec::new()))
-                .1
-                .push(error.to_string());
-        }
-    }
-    if !by_task.is_empty() {
-        play.announce(hosts, 0);
-    }
-    for ((host, _), (step, messages)) in &by_task {
-        report(play, *host, step, secrets.mask(&messages.join("\n")));
-    }
-    !by_task.is_empty()
+    upcoming
 }
 
 fn writes_to_pve(task: &Task) -> bool {
@@ -167,16 +173,14 @@ fn contains_task(item: &Item, task: &Arc<Task>) -> bool {
     found
 }
 
-fn report(play: &PlayRun, host: HostId, step: &TaskStep, message: String) {
+fn report(play: &PlayRun, host: HostId, step: &TaskStep, error: &Error, secrets: &TaskSecrets) {
     let engine = &play.engine;
-    let blamed = blame::explain(
-        &message,
-        &step.task,
-        &play.view(Some(host)).of_task(&step.task),
-    );
+    let eval = Evaluator::new(play.view(Some(host)).of_task(&step.task));
+    let blamed = blame::explain(error, &step.task, &eval, secrets);
     let mut outcome = Outcome::of([("changed", false.into()), ("preflight", true.into())]);
-    outcome.fail(message);
-    let (unit, info) = (UnitId(engine.next_number()), step.info.borrow().clone());
+    outcome.fail(secrets.mask(&error.to_string()));
+    let unit = UnitId(engine.next_number());
+    let info = step.info.borrow().clone();
     let mut finished = Finished::new(
         unit,
         engine.vars.name(host),
@@ -185,7 +189,7 @@ fn report(play: &PlayRun, host: HostId, step: &TaskStep, message: String) {
         outcome.result.into(),
     );
     finished.no_log = engine.options.no_log || may_be_true(&step.task.context.no_log);
-    finished.diagnostic = blamed.map(|problem| problem.render());
+    finished.diagnostic = blamed.map(|problem| secrets.mask(&problem.render()));
     engine.count(host, |counts| counts.failed += 1);
     engine.sink.emit(Event::TaskFinished(Box::new(finished)));
 }
@@ -210,12 +214,12 @@ impl UpcomingCalls {
             }
             _ => None,
         };
-        for &host in hosts
-            .iter()
-            .filter(|_| args.is_some() || task.register.is_some())
-        {
+        if args.is_none() && task.register.is_none() {
+            self.unknowns.add(task);
+            return;
+        }
+        for &host in hosts {
             let eval = self.eval(play, host, task);
-            let runs = args.filter(|_| is_plain && matches!(eval.holds(&context.when), Ok(true)));
             // A copy, as the calls that are already listed look at the variables only later.
             let mut facts = self
                 .facts
@@ -223,11 +227,14 @@ impl UpcomingCalls {
                 .map(|facts| facts.borrow().clone())
                 .unwrap_or_default();
             mark_unknown(task, &mut facts);
-            let values = self
-                .secrets
-                .collect(|| runs.and_then(|args| eval.arguments(args, &[]).ok()));
-            for (name, value) in values.unwrap_or_default() {
-                facts.set(Level::Set, name, Some(Var::kept(value, &self.secrets)));
+            if let Some(args) = args
+                && is_plain
+                && matches!(eval.holds(&context.when), Ok(true))
+                && let Ok(values) = self.secrets.collect(|| eval.arguments(args, &[]))
+            {
+                for (name, value) in values {
+                    facts.set(Level::Set, name, Some(Var::kept(value, &self.secrets)));
+                }
             }
             self.facts.insert(host, Rc::new(RefCell::new(facts)));
         }

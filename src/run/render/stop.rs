@@ -50,6 +50,10 @@ impl From<Unavailable> for Stop {
 
 impl From<pvbook_converge::Error> for Stop {
     fn from(error: pvbook_converge::Error) -> Self {
-        Self::failed(error.to_string())
+        let is_single = error.clone().split().len() == 1;
+        match error.fix() {
+            Some(fix) if is_single => Self::Failed(Diagnostic::new(error.message()).help(fix)),
+            _ => Self::failed(error.to_string()),
+        }
     }
 }

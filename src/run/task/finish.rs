@@ -162,18 +162,13 @@ fn report_result(call: &TaskCall, outcome: Outcome, status: Status, rescued: boo
     let reporter = &call.reporter;
     let engine = call.engine();
     let no_log = reporter.secrets.no_log.get();
-    let message = outcome
-        .result
-        .get("msg")
-        .and_then(|message| message.as_str());
-    let blamed = || {
-        blame::explain(
-            message.filter(|_| status == Status::Failed)?,
-            &call.task,
-            &*call.eval.scope,
-        )
-    };
-    let diagnostic = outcome.diagnostic.or_else(blamed);
+    let mut diagnostic = outcome.diagnostic;
+    if diagnostic.is_none()
+        && status == Status::Failed
+        && let Some(error) = &outcome.error
+    {
+        diagnostic = blame::explain(error, &call.task, &call.eval, &reporter.secrets);
+    }
     let result = call.censored(outcome.result);
     let mut finished = Finished::new(
         reporter.id,
@@ -189,19 +184,18 @@ fn report_result(call: &TaskCall, outcome: Outcome, status: Status, rescued: boo
     finished.delegated_to = outcome
         .delegated_to
         .map(|name| reporter.secrets.mask(&name));
+    finished.failed_pve_task = outcome.failed_pve_task;
     finished.ignored = outcome.ignored;
     finished.rescued = rescued;
     finished.no_log = no_log;
     finished.show_result = outcome.show;
-    finished.show_diff = call
-        .eval
-        .flag(&call.task.context.diff)
-        .ok()
-        .flatten()
-        .unwrap_or(engine.options.diff);
-    finished.diagnostic = diagnostic
-        .filter(|_| !no_log)
-        .map(|problem| reporter.secrets.mask(&problem.render()));
+    finished.show_diff = match call.eval.flag(&call.task.context.diff) {
+        Ok(Some(diff)) => diff,
+        _ => engine.options.diff,
+    };
+    if !no_log && let Some(problem) = diagnostic {
+        finished.diagnostic = Some(reporter.secrets.mask(&problem.render()));
+    }
     engine.sink.emit(Event::TaskFinished(Box::new(finished)));
 }
 

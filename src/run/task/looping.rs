@@ -142,6 +142,7 @@ struct LoopResults {
 impl LoopResults {
     fn add(&mut self, item: Outcome) {
         let status = item.status();
+        let is_first_failure = status == Status::Failed && !self.statuses.contains(&status);
         self.changed |= item.is("changed");
         self.has_unignored_failure |= status.is_failure() && !item.ignored;
         self.statuses.push(status);
@@ -152,6 +153,9 @@ impl LoopResults {
         whole.parts.extend(item.parts);
         whole.show |= item.show;
         whole.diagnostic = whole.diagnostic.take().or(item.diagnostic);
+        if is_first_failure {
+            whole.failed_pve_task = item.failed_pve_task;
+        }
         whole.delegated_to = item.delegated_to.or(whole.delegated_to.take());
     }
 

@@ -67,18 +67,19 @@ fn render_request(
     args: &Args,
     iteration: &Iteration,
 ) -> Result<Request, Stop> {
-    let (task, eval, options) = (&call.task, &iteration.eval, &call.engine().options);
+    let task = &call.task;
+    let eval = &iteration.eval;
+    let options = &call.engine().options;
     let (args, secret_texts) = secrets::watch(|| module_arguments(spec, args, iteration));
     let from_vault = VaultTexts::default();
     from_vault.add(&secret_texts);
     call.reporter.secrets.add_for_module(secret_texts);
     let args = args?;
-    args.values()
-        .filter_map(Json::as_str)
-        .for_each(|text| call.reporter.secrets.remember_lines(text));
-    if let Some((name, _)) = args
-        .iter()
-        .find(|(_, value)| options.mode != Mode::Apply && is_unknown(value))
+    for text in args.values().filter_map(Json::as_str) {
+        call.reporter.secrets.remember_lines(text);
+    }
+    if options.mode != Mode::Apply
+        && let Some((name, _)) = args.iter().find(|(_, value)| is_unknown(value))
     {
         return Err(Stop::Undetermined(format!(
             "its `{name}` is known only after an earlier task has run"
@@ -104,9 +105,11 @@ fn render_request(
         (Mode::Check, Some(false)) => Mode::Apply,
         (mode, _) => mode,
     };
-    let (mut timeout, mut as_job) = (task_timeout(call, eval)?, false);
+    let mut timeout = task_timeout(call, eval)?;
+    let mut as_job = false;
     if let Some(limit) = eval.count(&task.async_limit)?.filter(|limit| *limit > 0) {
-        let (poll, plain) = (eval.count(&task.poll)?.unwrap_or(DEFAULT_POLL), spec);
+        let poll = eval.count(&task.poll)?.unwrap_or(DEFAULT_POLL);
+        let plain = spec;
         (spec, args) = pvbook_modules::in_background(spec, args, limit as u64, poll as u64)?;
         if std::ptr::eq(spec, plain) {
             timeout = Some(timeout.unwrap_or(u64::MAX).min(limit as u64));
@@ -140,9 +143,8 @@ async fn execute(
         timeout,
         as_job,
     } = request;
-    if let Some(outcome) = (spec.name == "async_status")
-        .then(|| call.engine().jobs.status(&args))
-        .flatten()
+    if spec.name == "async_status"
+        && let Some(outcome) = call.engine().jobs.status(&args)
     {
         return Ok(outcome);
     }
@@ -160,11 +162,12 @@ async fn execute(
     call.reporter.resume();
     call.reporter.idle.set(false);
     let work = with_timeout(timeout, call.engine().executor.run(spec, args, task));
-    let done = match if spec.kind == Kind::Host {
+    let ended = if spec.kind == Kind::Host {
         release_while_idle(call, work).await
     } else {
         work.await
-    } {
+    };
+    let done = match ended {
         Ok(done) => done,
         Err(late) => return Ok(*late),
     };
@@ -192,7 +195,8 @@ async fn execute(
             .keep(call.engine().next_number(), &mut outcome);
     }
     match module_context.stop.take() {
-        // Nothing was written, so the call can be made again or put down to its true cause.
+        // The module failed because something that it asked for could not be rendered. It has written nothing, so
+        // the caller can wait for a peer and call it again, or report the template's own error.
         Some(stop) if outcome.is("failed") && !outcome.is("changed") => return Err(stop),
         _ if outcome.is("undetermined") => mark_facts_unknown(call, spec, iteration),
         _ => keep_facts(call, spec, iteration, &outcome),

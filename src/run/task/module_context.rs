@@ -120,11 +120,10 @@ impl TaskContext for ModuleContext {
     fn target(&self) -> converge::Result<Target> {
         let target = || connection::target(&self.iteration, &self.context);
         // The task's `environment` may come from a secret.
-        self.record_stop(
-            self.reporter
-                .as_ref()
-                .map_or_else(target, |reporter| reporter.secrets.collect(target)),
-        )
+        self.record_stop(match &self.reporter {
+            Some(reporter) => reporter.secrets.collect(target),
+            None => target(),
+        })
     }
 
     fn target_var(&self, name: &str) -> converge::Result<Option<Json>> {
@@ -195,11 +194,11 @@ impl TaskContext for ModuleContext {
         for (name, value) in given {
             let value = template::from_json(value);
             match name.as_str() {
-                "dest" => drop(
+                "dest" => {
                     options
                         .vars
-                        .insert("template_destpath".into(), Var::Data(value)),
-                ),
+                        .insert("template_destpath".into(), Var::Data(value));
+                }
                 _ => self.record_stop(
                     options
                         .set(name, &template::to_text(&value))

@@ -24,7 +24,7 @@ pub fn stopped_outcome(call: &TaskCall, stop: Stop, eval: &Evaluator) -> Outcome
     Outcome::stopped(stop, &call.task.span)
 }
 
-/// Has the executor doubt what this task might have changed, had it been determined.
+/// Tells the executor of a task that may or may not run, so that whatever it could change counts as unknown.
 fn pass_over(call: &TaskCall, eval: &Evaluator) {
     let Action::Module(spec, args) = &call.task.action else {
         return;
@@ -45,7 +45,8 @@ fn pass_over(call: &TaskCall, eval: &Evaluator) {
 
 /// Explains an undefined variable that a task on another branch sets, whether or not that has run yet.
 fn hint_at_race(call: &TaskCall, problem: Diagnostic) -> Diagnostic {
-    let (graph, here) = (&call.batch.vars.graph, call.place.node);
+    let graph = &call.batch.vars.graph;
+    let here = call.place.node;
     let words: Vec<&str> = problem
         .message
         .split(|c: char| !c.is_alphanumeric() && c != '_')

@@ -1,5 +1,6 @@
 //! The engine: what a playbook means, and in what order hosts go through it.
 
+mod blame;
 mod cluster;
 mod differential;
 mod forecast;

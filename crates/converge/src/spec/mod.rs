@@ -7,16 +7,17 @@ mod param;
 
 use std::sync::OnceLock;
 
-use schemars::{JsonSchema, generate::SchemaSettings};
+use param::Params;
+use schemars::JsonSchema;
+use schemars::generate::SchemaSettings;
 use serde::de::DeserializeOwned;
+
+use crate::module::AnyModule;
+use crate::{Blame, Error, Json, Map, Module, Result, Scope, closest};
 
 pub use coerce::boolean;
 pub use known_args::KnownArgs;
 pub use param::Param;
-use param::Params;
-
-use crate::module::AnyModule;
-use crate::{Error, Json, Map, Module, Result, Scope, closest};
 
 /// Where a module does its work.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -32,8 +33,10 @@ pub enum Kind {
 /// Something wrong with a task's arguments.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct ArgProblem {
-    /// The argument at fault, as the task spelt it.
+    /// The argument whose name or type is wrong, as the task spelt it.
     pub argument: Option<String>,
+    /// What the module's own check blames, for arguments that are each of the right type.
+    pub blame: Blame,
     pub message: String,
     pub help: Option<String>,
 }
@@ -233,8 +236,11 @@ impl Spec {
     fn error(&self, problems: Vec<ArgProblem>) -> Error {
         let errors = problems.into_iter().map(|problem| {
             let mut error = Error::invalid(problem.message);
-            if let Some(argument) = problem.argument {
-                error = error.at(argument);
+            for key in problem.argument.iter().chain(&problem.blame.path).rev() {
+                error = error.at(key);
+            }
+            if let Some(part) = problem.blame.part {
+                error = error.about(part);
             }
             if let Some(help) = problem.help {
                 error = error.help(help);
@@ -260,6 +266,7 @@ impl Spec {
                 Ok(Err(error)) if complete => {
                     problems.extend(error.split().iter().map(|error| ArgProblem {
                         argument: None,
+                        blame: error.blame().clone(),
                         message: error.message().to_owned(),
                         help: error.fix().map(str::to_owned),
                     }))
@@ -317,6 +324,7 @@ impl Spec {
                         );
                         problems.push(ArgProblem {
                             argument: Some(name),
+                            blame: Blame::default(),
                             message,
                             help: None,
                         });
@@ -336,6 +344,7 @@ impl Spec {
                 let message = format!("{} needs the argument `{}`", self.name, param.name);
                 problems.push(ArgProblem {
                     argument: None,
+                    blame: Blame::default(),
                     message,
                     help: None,
                 });
@@ -350,6 +359,7 @@ impl Spec {
             let message = format!("{} does not support the argument `{name}`", self.name);
             return ArgProblem {
                 argument,
+                blame: Blame::default(),
                 message,
                 help: Some((*reason).to_owned()),
             };
@@ -361,6 +371,7 @@ impl Spec {
         );
         ArgProblem {
             argument,
+            blame: Blame::default(),
             message: format!("{} has no argument `{name}`", self.name),
             help: Some(help),
         }
@@ -384,6 +395,7 @@ impl Spec {
         };
         ArgProblem {
             argument,
+            blame: Blame::default(),
             message: message.replace("unknown variant", "unknown choice"),
             help: None,
         }

@@ -5,7 +5,7 @@ use pvbook_converge::{Error, Result};
 /// A line break would smuggle a second entry into a line-based file.
 pub(crate) fn check_line(argument: &str, value: &str) -> Result<()> {
     if value.contains(['\n', '\r', '\0']) {
-        return Err(Error::invalid(format!("`{argument}` must be one line")));
+        return Err(Error::invalid(format!("`{argument}` must be one line")).at(argument));
     }
     Ok(())
 }
@@ -15,7 +15,8 @@ pub(crate) fn check_name(argument: &str, value: &str) -> Result<()> {
     if value.trim().is_empty() || value.trim_start().starts_with('-') {
         return Err(Error::invalid(format!(
             "`{argument}` cannot be empty or start with `-`: {value:?}"
-        )));
+        ))
+        .at(argument));
     }
     check_line(argument, value)
 }
@@ -25,7 +26,8 @@ pub(crate) fn check_file_name(argument: &str, value: &str) -> Result<()> {
     if value.contains('/') || matches!(value, "." | "..") {
         return Err(Error::invalid(format!(
             "`{argument}` must be a plain name, without `/`: {value:?}"
-        )));
+        ))
+        .at(argument));
     }
     check_name(argument, value)
 }

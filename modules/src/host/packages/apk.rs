@@ -5,7 +5,7 @@ use serde::Deserialize;
 
 use super::dnf::State;
 use super::listed;
-use crate::arguments::refuse_if;
+use crate::arguments::refuse_arguments;
 use crate::host::admin::{
     Answer, PlannedSteps, check_name, flags, option, query, script, transition, with_output, words,
 };
@@ -139,8 +139,9 @@ impl Module for Apk {
         for name in listed(&self.name) {
             check_name("name", name)?;
         }
-        refuse_if([(
+        refuse_arguments([(
             self.upgrade && listed(&self.name).next().is_some(),
+            "name",
             "give `name` or `upgrade`, not both",
         )])
     }

@@ -3,7 +3,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::openpgp::{self, Key};
-use crate::arguments::{Presence, refuse_if, yes};
+use crate::arguments::{Presence, refuse_arguments, yes};
 use crate::host::admin::{PlannedSteps, download, query};
 use crate::host::files::{Access, File, Mode, Probe, WriteOptions};
 
@@ -147,17 +147,20 @@ impl Module for AptKey {
         let malformed = |id: String| {
             id.len() < 8 || id.len() > 40 || !id.chars().all(|c| c.is_ascii_hexdigit())
         };
-        refuse_if([
+        refuse_arguments([
             (
                 sources > 1,
+                "url",
                 "give only one of `url`, `data`, `file` and `keyserver`",
             ),
             (
                 self.id.is_none() && (sources == 0 || self.keyserver.is_some()),
+                "id",
                 "`id` is needed without `url`, `data` or `file`",
             ),
             (
                 self.id().is_some_and(malformed),
+                "id",
                 "`id` must be 8 to 40 hexadecimal digits",
             ),
         ])

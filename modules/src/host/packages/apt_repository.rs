@@ -151,7 +151,8 @@ impl Module for Repository {
         if !valid {
             return Err(Error::invalid(
                 "`repo` must be `deb ADDRESS SUITE COMPONENTS` or `ppa:OWNER/NAME`",
-            ));
+            )
+            .at("repo"));
         }
         Access {
             mode: self.mode.clone(),

@@ -3,7 +3,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::openpgp;
-use crate::arguments::{Presence, refuse_if};
+use crate::arguments::{Presence, refuse_arguments};
 use crate::host::admin::{PlannedSteps, check_line, download};
 use crate::host::files::{Access, File, Mode, Probe, WriteOptions};
 
@@ -189,14 +189,20 @@ impl Module for Repository {
             .flatten()
             .all(|suite| suite.ends_with('/'));
         // apt refuses to do anything at all while one such file is malformed.
-        refuse_if([
-            (self.slug().is_empty(), "`name` needs a letter or a digit"),
+        refuse_arguments([
+            (
+                self.slug().is_empty(),
+                "name",
+                "`name` needs a letter or a digit",
+            ),
             (
                 lacks(&self.uris) || lacks(&self.suites),
+                "uris",
                 "a repository needs `uris` and `suites`",
             ),
             (
                 lacks(&self.components) && !flat,
+                "components",
                 "`components` is needed unless the suite ends in `/`",
             ),
             (
@@ -204,6 +210,7 @@ impl Module for Repository {
                     .iter()
                     .flatten()
                     .any(|kind| kind != "deb" && kind != "deb-src"),
+                "types",
                 "`types` are deb and deb-src",
             ),
         ])

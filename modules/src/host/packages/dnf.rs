@@ -3,7 +3,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::listed;
-use crate::arguments::{refuse_if, yes};
+use crate::arguments::{refuse_arguments, yes};
 use crate::host::admin::{Answer, PlannedSteps, check_name, flags, option, query, script, words};
 
 pub(super) static SPEC: Spec = Spec::host::<Dnf>("dnf")
@@ -328,22 +328,26 @@ impl Module for Dnf {
             check_name("name", name)?;
         }
         let latest = self.state == Some(State::Latest);
-        refuse_if([
+        refuse_arguments([
             (
                 self.best.is_some() && self.nobest.is_some(),
+                "best",
                 "give `best` or `nobest`, not both",
             ),
             (
                 (self.security || self.bugfix) && !latest,
+                "security",
                 "`security` and `bugfix` need `state: latest`",
             ),
             (
                 !latest && listed(&self.name).any(|name| name == "*"),
+                "name",
                 "`name: '*'` works only with `state: latest`",
             ),
             (
                 self.state.is_some_and(State::removes)
                     && listed(&self.name).any(|name| name.ends_with(".rpm")),
+                "name",
                 "to remove a package, give its name and not its file",
             ),
         ])

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::dpkg::{self, LOCKS, lock_seconds, lock_wait};
-use crate::arguments::refuse_if;
+use crate::arguments::refuse_arguments;
 use crate::host::admin::{Answer, PlannedSteps, check_name, query, transition};
 
 pub(super) static SPEC: Spec = Spec::host::<Selections>("dpkg_selections")
@@ -34,8 +34,9 @@ impl Module for Selections {
 
     fn check(&self) -> Result<()> {
         check_name("name", &self.name)?;
-        refuse_if([(
+        refuse_arguments([(
             self.name.contains([' ', '\t', '*', '?', '[']),
+            "name",
             "`name` must be one package",
         )])
     }

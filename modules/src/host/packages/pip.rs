@@ -3,7 +3,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::listed;
-use crate::arguments::refuse_if;
+use crate::arguments::refuse_arguments;
 use crate::host::admin::{
     Answer, check_name, flags, option, query, script, transition, with_output, words,
 };
@@ -289,25 +289,30 @@ impl Module for Pip {
             .version
             .as_ref()
             .is_some_and(|version| !version.is_empty());
-        refuse_if([
+        refuse_arguments([
             (
                 self.name.is_some() == self.requirements.is_some(),
+                "name",
                 "pip needs `name` or `requirements`, and not both",
             ),
             (
                 self.virtualenv.is_some() && self.executable.is_some(),
+                "virtualenv",
                 "give `virtualenv` or `executable`, not both",
             ),
             (
                 versioned && self.specs().len() != 1,
+                "version",
                 "`version` needs exactly one `name`",
             ),
             (
                 versioned && self.state == State::Latest,
+                "version",
                 "`version` cannot go with `state: latest`",
             ),
             (
                 !self.umask.as_ref().is_none_or(octal),
+                "umask",
                 "`umask` must be an octal number, such as '0022'",
             ),
         ])

@@ -110,9 +110,10 @@ impl Numbering {
 /// A value that becomes a field of `/etc/passwd` or its kin.
 pub(super) fn check_field(argument: &str, value: &str) -> Result<()> {
     if value.contains([':', '\n', '\r']) {
-        return Err(Error::invalid(format!(
-            "`{argument}` cannot hold a colon or a line break"
-        )));
+        return Err(
+            Error::invalid(format!("`{argument}` cannot hold a colon or a line break"))
+                .at(argument),
+        );
     }
     Ok(())
 }

@@ -5,7 +5,7 @@ use pvbook_remote::quote;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::arguments::refuse_if;
+use crate::arguments::refuse_arguments;
 use crate::host::admin::{Answer, PlannedSteps, check_file_name, query, script, transition, words};
 
 pub(super) static SPEC: Spec = Spec::host::<Alternatives>("alternatives")
@@ -169,8 +169,9 @@ impl Module for Alternatives {
             .flat_map(|one| [&one.path, &one.link])
             .chain(&self.link)
             .chain([&self.path]);
-        refuse_if([(
+        refuse_arguments([(
             paths.any(|path| !path.starts_with('/')),
+            "path",
             "each `path` and `link` must be absolute",
         )])
     }

@@ -145,6 +145,7 @@ impl AuthorizedKey {
                     "line {} of `key` is not an SSH public key",
                     index + 1
                 ))
+                .at("key")
             };
             let mut key = Key::parse(line).ok_or_else(invalid)?;
             if let Some(options) = &self.key_options {
@@ -162,6 +163,7 @@ impl AuthorizedKey {
             return Err(Error::invalid(
                 "`key` holds no key, so `exclusive` would lock the user out",
             )
+            .at("key")
             .help("to remove every key, remove the file with the file module"));
         }
         Ok(keys)

@@ -3,7 +3,7 @@ use pvbook_remote::quote;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::arguments::{Presence, refuse_if};
+use crate::arguments::{Presence, refuse_arguments};
 use crate::host::admin::{
     Answer, PlannedSteps, check_line, check_name, query, query_with_file, script,
 };
@@ -220,47 +220,56 @@ impl Module for Cron {
         let placed = self.insertafter.is_some() || self.insertbefore.is_some();
         let not_a_word = |text: &str| text.is_empty() || text.contains(char::is_whitespace);
         let problems = [
-            (self.name.is_empty(), "`name` cannot be empty"),
+            (self.name.is_empty(), "name", "`name` cannot be empty"),
             (
                 present && self.job.is_none(),
+                "job",
                 "`job` is needed unless the state is absent",
             ),
             (
                 self.times().into_iter().any(not_a_word),
+                "minute",
                 "a time field cannot be empty or hold a space",
             ),
             (
                 self.special_time.is_some() && self.times() != ["*"; 5],
+                "special_time",
                 "give `special_time` or time fields, not both",
             ),
             (
                 present
                     && self.env
                     && (self.disabled || self.special_time.is_some() || self.times() != ["*"; 5]),
+                "env",
                 "a variable has no schedule, and cannot be `disabled`",
             ),
             (
                 placed && !self.env,
+                "insertafter",
                 "`insertafter` and `insertbefore` need `env: true`",
             ),
             (
                 self.insertafter.is_some() && self.insertbefore.is_some(),
+                "insertafter",
                 "give `insertafter` or `insertbefore`, not both",
             ),
             (
                 self.env && (not_a_word(&self.name) || self.name.contains('=')),
+                "name",
                 "a variable's name cannot hold a space or `=`",
             ),
             (
                 present && !self.env && self.cron_file.is_some() && self.user.is_none(),
+                "cron_file",
                 "a job in a `cron_file` needs a `user`",
             ),
             (
                 self.path().as_deref() == Some("/etc/crontab"),
+                "cron_file",
                 "/etc/crontab is the system's: use a file under /etc/cron.d",
             ),
         ];
-        refuse_if(problems)
+        refuse_arguments(problems)
     }
 
     async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {

@@ -88,7 +88,7 @@ impl Module for Group {
 
     fn check(&self) -> Result<()> {
         if self.non_unique && self.gid.is_none() {
-            return Err(Error::invalid("`non_unique` needs a `gid`"));
+            return Err(Error::invalid("`non_unique` needs a `gid`").at("non_unique"));
         }
         check_account_name("name", &self.name)
     }

@@ -161,23 +161,27 @@ impl Module for KnownHosts {
     fn check(&self) -> Result<()> {
         check_name("name", &self.name)?;
         if self.name.contains([',', ' ']) {
-            return Err(Error::invalid("`name` must be one host").help("loop over several"));
+            return Err(Error::invalid("`name` must be one host")
+                .at("name")
+                .help("loop over several"));
         }
         // As in Ansible, `''` is no `key`. Mere comments, from a failed ssh-keyscan, must not mean "every key".
         if (self.state.wanted() || self.key.as_ref().is_some_and(|key| !key.is_empty()))
             && self.given().next().is_none()
         {
-            return Err(Error::invalid("`key` holds no key"));
+            return Err(Error::invalid("`key` holds no key").at("key"));
         }
         let name = self.name.to_lowercase();
         let covers =
             |pattern: &str| glob::Pattern::new(pattern).is_ok_and(|pattern| pattern.matches(&name));
         for line in self.given().map(Line::parse) {
-            let line =
-                line.ok_or_else(|| Error::invalid("each line of `key` must be `HOST TYPE KEY`"))?;
+            let line = line.ok_or_else(|| {
+                Error::invalid("each line of `key` must be `HOST TYPE KEY`").at("key")
+            })?;
             if !line.names(&name) {
                 let mut error =
-                    Error::invalid(format!("`key` is for {}, and `name` is {name}", line.hosts));
+                    Error::invalid(format!("`key` is for {}, and `name` is {name}", line.hosts))
+                        .at("key");
                 if let Some(pattern) = line.hosts.split(',').find(|pattern| covers(pattern)) {
                     error = error.help(format!("use `name: '{pattern}'`"));
                 }

@@ -4,7 +4,7 @@ use pvbook_converge::{Error, Module, Observer, Plan, Report, Result, Spec};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::arguments::{Presence, refuse_if};
+use crate::arguments::{Presence, refuse_arguments};
 use crate::host::admin::{Answer, PlannedSteps, check_line, query, script, transition, words};
 use crate::host::files::split;
 use crate::host::files::{File, Probe};
@@ -147,15 +147,17 @@ impl Module for Modprobe {
             .name
             .chars()
             .all(|c| c.is_ascii_alphanumeric() || "_-".contains(c));
-        refuse_if([
+        refuse_arguments([
             (
                 !plain || self.name.is_empty() || self.name.starts_with('-'),
+                "name",
                 "`name` is not a kernel module's name",
             ),
             (
                 split(&self.params)?
                     .iter()
                     .any(|word| word.starts_with('-')),
+                "params",
                 "`params` cannot hold an option",
             ),
         ])

@@ -3,7 +3,7 @@ use pvbook_remote::quote;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::arguments::{refuse_if, yes};
+use crate::arguments::{refuse_arguments, yes};
 use crate::host::admin::{Answer, PlannedSteps, check_name, query_with_file, script, transition};
 use crate::host::files::fstab::Entry;
 use crate::host::files::{Access, File, WriteOptions, without_final_slash};
@@ -232,13 +232,15 @@ impl Module for Mount {
             State::Present | State::Absent | State::AbsentFromFstab
         );
         let swap = only_table && matches!(self.path.as_str(), "none" | "swap");
-        refuse_if([
+        refuse_arguments([
             (
                 describes && (self.src.is_none() || self.fstype.is_none()),
+                "src",
                 "this state needs `src` and `fstype`",
             ),
             (
                 !self.path.starts_with('/') && !swap,
+                "path",
                 "`path` must be absolute (or `none` for swap, in the table only)",
             ),
         ])

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::systemd::{State, Systemd};
-use crate::arguments::refuse_if;
+use crate::arguments::refuse_arguments;
 use crate::host::admin::{Answer, PlannedSteps, check_file_name, query, script, transition, words};
 use crate::host::facts::SERVICE_MANAGER;
 use crate::host::files::split;
@@ -92,8 +92,9 @@ impl Module for Service {
             check_file_name("runlevel", level)?;
         }
         split(self.arguments.as_deref().unwrap_or_default())?;
-        refuse_if([(
+        refuse_arguments([(
             self.state.is_none() && self.enabled.is_none(),
+            "state",
             "service needs `state` or `enabled`",
         )])?;
         self.unit().check()

@@ -3,7 +3,7 @@ use pvbook_remote::quote;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::arguments::{Presence, refuse_if, yes};
+use crate::arguments::{Presence, refuse_arguments, yes};
 use crate::host::admin::{
     Answer, PlannedSteps, check_line, check_name, flags, query_with_file, script, transition,
 };
@@ -98,13 +98,15 @@ impl Module for Sysctl {
     fn check(&self) -> Result<()> {
         check_name("name", &self.name)?;
         check_line("value", self.value())?;
-        refuse_if([
+        refuse_arguments([
             (
                 self.name.contains(['=', '#', ';']) || self.name.contains(".."),
+                "name",
                 "`name` is not a kernel parameter's name",
             ),
             (
                 self.state.wanted() && self.value.is_none(),
+                "value",
                 "`value` is needed unless the state is absent",
             ),
         ])

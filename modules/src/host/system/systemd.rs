@@ -3,7 +3,7 @@ use pvbook_remote::quote;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::arguments::refuse_if;
+use crate::arguments::refuse_arguments;
 use crate::host::admin::{Answer, PlannedSteps, check_name, flags, query, script, transition};
 
 pub(super) static SPEC: Spec = Spec::host::<Systemd>("systemd_service")
@@ -266,23 +266,27 @@ impl Module for Systemd {
         let acts = self.state.is_some() || self.enabled.is_some() || self.masked.is_some();
         let starts =
             self.state.is_some_and(|state| state != State::Stopped) || self.enabled == Some(true);
-        refuse_if([
+        refuse_arguments([
             (
                 acts && self.name.is_none(),
+                "state",
                 "`state`, `enabled` and `masked` need a `name`",
             ),
             (
                 self.name.is_none() && !self.daemon_reload && !self.daemon_reexec,
+                "name",
                 "give a `name` or `daemon_reload`",
             ),
             (
                 self.name
                     .as_ref()
                     .is_some_and(|name| name.contains(['*', '?', '['])),
+                "name",
                 "`name` must be one unit, not a pattern",
             ),
             (
                 starts && self.masked == Some(true),
+                "masked",
                 "a masked unit cannot be started or enabled",
             ),
         ])

@@ -3,7 +3,7 @@ use pvbook_remote::quote;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::arguments::refuse_if;
+use crate::arguments::refuse_arguments;
 use crate::host::admin::{Answer, PlannedSteps, check_name, query_with_file, script, transition};
 use crate::host::files::{Access, File, WriteOptions};
 
@@ -38,13 +38,15 @@ impl Module for Timezone {
             check_name("name", name)?;
         }
         let escapes = |name: &String| name.starts_with('/') || name.contains("..");
-        refuse_if([
+        refuse_arguments([
             (
                 self.name.is_none() && self.hwclock.is_none(),
+                "name",
                 "timezone needs `name` or `hwclock`",
             ),
             (
                 self.name.as_ref().is_some_and(escapes),
+                "name",
                 "`name` must be a zone such as Europe/Vienna, not a path",
             ),
         ])

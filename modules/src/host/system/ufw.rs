@@ -4,7 +4,7 @@ use pvbook_converge::{Diff, Json, Module, Observer, Plan, Report, Result, Spec};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::arguments::refuse_if;
+use crate::arguments::refuse_arguments;
 use crate::host::admin::{
     Answer, PlannedSteps, check_line, check_name, flags, option, query, script, transition,
 };
@@ -413,26 +413,35 @@ impl Module for Ufw {
             || self.proto.is_some()
             || matchers.iter().any(|(_, value)| given(value).is_some());
         let levels = ["on", "off", "low", "medium", "high", "full"];
-        refuse_if([
-            (!acts, "ufw needs `state`, `default`, `rule` or `logging`"),
+        refuse_arguments([
+            (
+                !acts,
+                "state",
+                "ufw needs `state`, `default`, `rule` or `logging`",
+            ),
             (
                 acts && describes && self.rule.is_none(),
+                "delete",
                 "ports, addresses, interfaces and `delete` need a `rule`",
             ),
             (
                 self.default == Some(Verdict::Limit),
+                "default",
                 "`default` is allow, deny or reject",
             ),
             (
                 self.logging().is_some_and(|level| !levels.contains(&level)),
+                "logging",
                 "`logging` is on, off, low, medium, high or full",
             ),
             (
                 self.rule.is_some() && self.direction == Some(Direction::Routed),
+                "direction",
                 "for a routed rule, use `route: true`",
             ),
             (
                 given(&self.interface).is_some() && self.direction.is_none(),
+                "interface",
                 "`interface` needs a `direction`",
             ),
         ])

@@ -11,7 +11,7 @@ use serde::Deserialize;
 use self::selection::{drop_provided, parts};
 use super::dpkg::{self, Retries, lock_seconds, lock_wait};
 use super::listed;
-use crate::arguments::refuse_if;
+use crate::arguments::refuse_arguments;
 use crate::host::admin::{Answer, PlannedSteps, check_name, query, transition, with_output, words};
 
 pub(super) static SPEC: Spec = Spec::host::<Apt>("apt")
@@ -141,7 +141,8 @@ impl Apt {
             "dist" | "full" => Ok(Some("dist-upgrade")),
             other => Err(Error::invalid(format!(
                 "`upgrade` is no, yes, safe, dist or full, not {other:?}"
-            ))),
+            ))
+            .at("upgrade")),
         }
     }
 
@@ -185,17 +186,20 @@ impl Module for Apt {
             upgrades,
             self.deb.is_some(),
         ];
-        refuse_if([
+        refuse_arguments([
             (
                 jobs.iter().filter(|job| **job).count() > 1,
+                "name",
                 "give only one of `name`, `upgrade` and `deb`",
             ),
             (
                 self.deb.is_some() && self.state != State::Present,
+                "deb",
                 "`deb` works only with `state: present`",
             ),
             (
                 !upgrades && listed(&self.name).any(|name| name == "*"),
+                "name",
                 "`name: '*'` works only alone, with `state: latest`",
             ),
         ])

@@ -274,21 +274,19 @@ impl Module for User {
             .flatten()
             .any(|path| !path.starts_with('/'))
         {
-            return Err(Error::invalid(
-                "`home` and `skeleton` must be absolute paths",
-            ));
+            return Err(Error::invalid("`home` and `skeleton` must be absolute paths").at("home"));
         }
         if self
             .umask
             .as_ref()
             .is_some_and(|umask| !umask.bytes().all(|digit| matches!(digit, b'0'..=b'7')))
         {
-            return Err(Error::invalid(
-                "`umask` must be an octal number, such as '0027'",
-            ));
+            return Err(
+                Error::invalid("`umask` must be an octal number, such as '0027'").at("umask"),
+            );
         }
         if self.append && self.groups.is_none() {
-            return Err(Error::invalid("`append` needs `groups`"));
+            return Err(Error::invalid("`append` needs `groups`").at("append"));
         }
         Ok(())
     }
