@@ -6,7 +6,6 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 
 use super::Error;
-use crate::source::{self, Diagnostic};
 
 #[derive(Debug, Default, Clone, clap::Args)]
 #[command(next_help_heading = "Vault")]
@@ -36,6 +35,8 @@ pub struct Key {
     /// The password with its file's byte-order mark. Ansible takes the mark as part of the password, so a vault that
     /// it made with the same file opens only with this one.
     with_mark: Option<Box<Key>>,
+    /// The password's file, if that begins with a byte-order mark.
+    pub marked_file: Option<String>,
 }
 
 impl Key {
@@ -46,6 +47,7 @@ impl Key {
                 .map(Into::into),
             password: password.into(),
             with_mark: None,
+            marked_file: None,
         }
     }
 
@@ -114,15 +116,7 @@ fn read_key(id: Option<&str>, source: &str, prompt: Prompt) -> Result<Key, Error
     {
         key = Key::new(id, text.trim_ascii().as_bytes());
         key.with_mark = Some(Box::new(Key::new(id, saved.trim_ascii())));
-        if prompt == Prompt::Twice {
-            let warning = format!(
-                "{source} begins with a byte-order mark, which Ansible takes as part of the password"
-            );
-            source::warn(
-                Diagnostic::new(warning)
-                    .help("save it as UTF-8 without one, to open this vault with Ansible"),
-            );
-        }
+        key.marked_file = Some(source.to_owned());
     }
     if key.password.is_empty() {
         return Err(fail("it is empty".into()));

@@ -12,6 +12,7 @@ use super::{Exit, Failure};
 use crate::config::Settings;
 use crate::report;
 use crate::signals::Signals;
+use crate::source::{self, Diagnostic};
 use crate::vault::format::{Envelope, seal};
 use crate::vault::{Key, Passwords, Prompt, is_encrypted};
 
@@ -154,7 +155,19 @@ fn keys(passwords: &Passwords, settings: &Settings, prompt: Prompt) -> Result<Ve
     if settings.ask_vault_pass || passwords.is_empty() && configured.is_empty() {
         configured.push("prompt".into());
     }
-    Ok(passwords.read(&configured, prompt)?)
+    let keys = passwords.read(&configured, prompt)?;
+    for key in &keys {
+        if prompt == Prompt::Twice
+            && let Some(file) = &key.marked_file
+        {
+            let message = format!(
+                "{file} begins with a byte-order mark, which Ansible takes as part of the password"
+            );
+            let help = "save it as UTF-8 without one, to open this vault with Ansible";
+            source::warn(Diagnostic::new(message).help(help));
+        }
+    }
+    Ok(keys)
 }
 
 impl Sealing {
