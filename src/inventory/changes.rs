@@ -76,10 +76,10 @@ impl Inventory {
         let mut reshaped = self.graph.group_count() > known;
         for parent in parents {
             let parent = self.graph.add_group(parent)?;
-            reshaped |= self.graph.adopt(parent, group)?;
+            reshaped |= self.graph.add_child(parent, group)?;
         }
         if reshaped {
-            self.graph.settle();
+            self.graph.finish_groups();
         }
         let changed = self.graph.join(host, group) || reshaped;
         if changed {

@@ -63,7 +63,7 @@ pub(super) fn load(
     if !flag(root, "use_vars_plugins", false)? {
         inventory.source_dirs.clear();
     }
-    inventory.graph.measure();
+    inventory.graph.compute_depths();
     for host in inventory.graph.host_ids().collect::<Vec<_>>() {
         let vars = layers::flatten(&inventory.gather(host)?);
         rules.apply(inventory, host, vars)?;
@@ -207,7 +207,7 @@ impl Rules {
                 if let Some(parent) = parent.as_deref().filter(|parent| !parent.is_empty()) {
                     let parent = graph.add_group(&identifier(parent))?;
                     graph
-                        .adopt(parent, group)
+                        .add_child(parent, group)
                         .map_err(|error| error.at(keyed.key.span()))?;
                 }
             }

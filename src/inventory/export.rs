@@ -123,7 +123,7 @@ fn object(vars: &Vars) -> Map<String, Value> {
 pub fn plain(value: &Var) -> Value {
     match value {
         Var::Raw(node) => raw(node),
-        Var::Data(value) | Var::Secret(value, _) => inert(template::to_json(value)),
+        Var::Data(value) | Var::Secret(value, _) => mark_unsafe(template::to_json(value)),
     }
 }
 
@@ -142,13 +142,13 @@ fn raw(node: &Node) -> Value {
 }
 
 /// Marks text from PVE that looks like a template, so that whoever reads the listing does not run it.
-fn inert(value: Value) -> Value {
+fn mark_unsafe(value: Value) -> Value {
     match value {
         Value::String(text) if template::is_template(&text) => json!({ "__ansible_unsafe": text }),
-        Value::Array(items) => items.into_iter().map(inert).collect(),
+        Value::Array(items) => items.into_iter().map(mark_unsafe).collect(),
         Value::Object(map) => Value::Object(
             map.into_iter()
-                .map(|(key, item)| (key, inert(item)))
+                .map(|(key, item)| (key, mark_unsafe(item)))
                 .collect(),
         ),
         other => other,

@@ -85,7 +85,7 @@ impl Default for Graph {
         };
         graph.insert_group("all");
         graph.insert_group("ungrouped");
-        graph.settle();
+        graph.finish_groups();
         graph
     }
 }
@@ -203,7 +203,7 @@ impl Graph {
     }
 
     /// Makes one group the child of another. Returns false if it was already.
-    pub fn adopt(&mut self, parent: GroupId, child: GroupId) -> Result<bool, Diagnostic> {
+    pub fn add_child(&mut self, parent: GroupId, child: GroupId) -> Result<bool, Diagnostic> {
         if self[parent].children.contains(&child) {
             return Ok(false);
         }
@@ -276,18 +276,18 @@ impl Graph {
     }
 
     /// Call this after groups have changed. It makes `all` the parent of each group that has none, and computes the depths.
-    pub fn settle(&mut self) {
+    pub fn finish_groups(&mut self) {
         for group in self.group_ids().skip(1) {
             if self[group].parents.is_empty() {
                 self.link(ALL, group);
             }
         }
-        self.measure();
+        self.compute_depths();
     }
 
     /// Computes each group's depth. A group without a parent counts as a child of `all` but is not made one, because a
     /// later source may still give it a parent.
-    pub fn measure(&mut self) {
+    pub fn compute_depths(&mut self) {
         let top = |group: &GroupId| {
             *group != ALL && self[*group].parents.iter().all(|parent| *parent == ALL)
         };
@@ -397,7 +397,7 @@ impl Graph {
     }
 
     /// Every group that a host is in but `all`, from the weakest variables to the strongest.
-    pub fn lineage(&self, host: HostId) -> Vec<GroupId> {
+    pub fn groups_by_precedence(&self, host: HostId) -> Vec<GroupId> {
         let own = &self[host].groups;
         let ungrouped = (own.is_empty() && host != IMPLICIT).then_some(UNGROUPED);
         let (groups, _) = self.walk(own.iter().copied().chain(ungrouped), |group| &group.parents);

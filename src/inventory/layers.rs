@@ -57,18 +57,18 @@ impl Inventory {
 
     pub(super) fn gather(&self, host: HostId) -> Result<Vec<Arc<Vars>>, Diagnostic> {
         let graph = &self.graph;
-        let lineage = graph.lineage(host);
+        let groups_by_precedence = graph.groups_by_precedence(host);
         let dirs = || self.source_dirs.iter().chain(&self.playbook_dir);
         let mut layers: Vec<_> = [ALL]
             .iter()
-            .chain(&lineage)
+            .chain(&groups_by_precedence)
             .map(|group| Arc::clone(&graph[*group].vars))
             .collect();
         for dir in dirs() {
             layers.extend(dir.groups.vars("all")?);
         }
         for dir in dirs() {
-            for group in &lineage {
+            for group in &groups_by_precedence {
                 layers.extend(dir.groups.vars(&graph[*group].name)?);
             }
         }
@@ -120,7 +120,7 @@ impl Inventory {
             "group_names" => {
                 let mut names: Vec<&str> = self
                     .graph
-                    .lineage(host)
+                    .groups_by_precedence(host)
                     .iter()
                     .map(|id| &*self.graph[*id].name)
                     .collect();

@@ -68,7 +68,7 @@ impl Inventory {
         for source in sources {
             sources::load(&mut inventory, source, options).await?;
         }
-        inventory.graph.settle();
+        inventory.graph.finish_groups();
         inventory.graph.warn_of_shared_names();
         Ok(inventory)
     }

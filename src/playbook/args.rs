@@ -134,7 +134,7 @@ impl Walk<'_> {
             spread: merged.spread,
             named: Map::new(merged.named.into_values().collect()),
         };
-        if self.first_sight(&call.span) || has_defaults {
+        if self.is_first_check(&call.span) || has_defaults {
             self.check_args(call, &args, context, merged.unreadable);
         }
         args

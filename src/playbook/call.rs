@@ -86,7 +86,7 @@ impl Walk<'_> {
             .or_else(|| others().last())
     }
 
-    pub(super) fn stray_key(
+    pub(super) fn unknown_key(
         &mut self,
         (name, key, _): Extra<'_>,
         call: Option<&Call>,

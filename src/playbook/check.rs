@@ -204,7 +204,7 @@ impl Walk<'_> {
         };
         if self.template_files.insert(path.clone()) {
             for fault in template::check_file(&path) {
-                self.doubt(fault);
+                self.error_if_strict(fault);
             }
         }
     }

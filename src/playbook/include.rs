@@ -8,7 +8,7 @@ use pvbook_converge::boolean;
 
 use super::args::Call;
 use super::catalog::Found;
-use super::keywords::{self, BLOCK, Takes};
+use super::keywords::{self, BLOCK, KeywordType};
 use super::paths::{folder_of, not_found, within};
 use super::role::RoleUse;
 use super::walk::{Fields, Walk};
@@ -189,17 +189,17 @@ impl Walk<'_> {
             self.ok(keywords::convert(name, takes, value))
         };
         let role = is_role.then(|| RoleOptions {
-            tasks_from: get("tasks_from", Takes::Text),
-            vars_from: get("vars_from", Takes::Text),
-            defaults_from: get("defaults_from", Takes::Text),
-            handlers_from: get("handlers_from", Takes::Text),
-            public: get("public", Takes::Flag),
-            allow_duplicates: get("allow_duplicates", Takes::Flag),
-            rolespec_validate: get("rolespec_validate", Takes::Flag),
+            tasks_from: get("tasks_from", KeywordType::Text),
+            vars_from: get("vars_from", KeywordType::Text),
+            defaults_from: get("defaults_from", KeywordType::Text),
+            handlers_from: get("handlers_from", KeywordType::Text),
+            public: get("public", KeywordType::Flag),
+            allow_duplicates: get("allow_duplicates", KeywordType::Flag),
+            rolespec_validate: get("rolespec_validate", KeywordType::Flag),
         });
         let key = if is_role { "name" } else { "file" };
-        let apply = get("apply", Takes::Other);
-        let target = get(key, Takes::Text);
+        let apply = get("apply", KeywordType::Other);
+        let target = get(key, KeywordType::Text);
         if args.get(key).is_none_or(Node::is_null) {
             self.error(
                 Diagnostic::new(format!("{} needs the argument `{key}`", call.name)).at(&call.span),
@@ -263,7 +263,7 @@ impl Walk<'_> {
         match found {
             // An earlier task may be about to make it.
             Err(missing) if conditional || Path::new(&target.name).is_absolute() => {
-                return self.doubt(missing);
+                return self.error_if_strict(missing);
             }
             Err(missing) => return self.error(missing),
             Ok(()) => {}

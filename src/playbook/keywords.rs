@@ -28,7 +28,7 @@ const ACTION: Places = TASK | INCLUDE | IMPORT;
 
 /// What a keyword takes. A template may stand in for any of these.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Takes {
+pub enum KeywordType {
     Flag,
     Count,
     Number,
@@ -42,11 +42,16 @@ pub enum Takes {
 pub struct Keyword {
     pub name: &'static str,
     pub places: Places,
-    pub takes: Takes,
+    pub takes: KeywordType,
     pub about: &'static str,
 }
 
-const fn keyword(name: &'static str, places: Places, takes: Takes, about: &'static str) -> Keyword {
+const fn keyword(
+    name: &'static str,
+    places: Places,
+    takes: KeywordType,
+    about: &'static str,
+) -> Keyword {
     Keyword {
         name,
         places,
@@ -55,7 +60,7 @@ const fn keyword(name: &'static str, places: Places, takes: Takes, about: &'stat
     }
 }
 
-use Takes::{Choice, Conditions, Count, Flag, Number, Other, Text};
+use KeywordType::{Choice, Conditions, Count, Flag, Number, Other, Text};
 
 const ORDERS: &[&str] = &[
     "inventory",
@@ -230,7 +235,7 @@ pub(super) fn flag(node: &Node) -> Option<bool> {
 }
 
 /// Checks a value that is no template, and gives it the type that the keyword takes.
-pub(super) fn convert(name: &str, takes: Takes, value: &Node) -> Result<Node, Diagnostic> {
+pub(super) fn convert(name: &str, takes: KeywordType, value: &Node) -> Result<Node, Diagnostic> {
     let number = || match value.kind() {
         Kind::Int(number) => Some(*number as f64),
         _ => value.text()?.trim().parse::<f64>().ok(),

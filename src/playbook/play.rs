@@ -268,7 +268,7 @@ impl Walk<'_> {
             }
             // An earlier play may write it, and a host's variables may change a templated name.
             None if entry.is_literal() => {
-                self.doubt(not_found("this file of variables", &tried, entry.span()))
+                self.error_if_strict(not_found("this file of variables", &tried, entry.span()))
             }
             None => {}
         }
@@ -372,7 +372,7 @@ impl Walk<'_> {
                 && !names.contains(after_role)
             {
                 let fault = Diagnostic::new(format!("no handler is named or listens to `{name}`"));
-                self.doubt(fault.at(node.span()).suggest(name, &names));
+                self.error_if_strict(fault.at(node.span()).suggest(name, &names));
             }
         }
     }

@@ -228,7 +228,7 @@ impl Walk<'_> {
         let duplicates = duplicates.and_then(|flag| {
             self.ok(keywords::convert(
                 "allow_duplicates",
-                keywords::Takes::Flag,
+                keywords::KeywordType::Flag,
                 flag,
             ))
         });

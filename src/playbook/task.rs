@@ -22,8 +22,9 @@ impl Walk<'_> {
         for node in self.list(list, what).iter().filter(|node| !node.is_null()) {
             let no_log = node.get("no_log").or(parent.no_log.as_ref());
             let hide = no_log.is_some_and(|no_log| keywords::flag(no_log) != Some(false));
-            let mut read =
-                |walk: &mut Self| walk.hiding(hide, &mut |walk| walk.item(node, parent, top_level));
+            let mut read = |walk: &mut Self| {
+                walk.without_quoting(hide, &mut |walk| walk.item(node, parent, top_level))
+            };
             items.extend(self.nested(node.span(), &mut read));
         }
         items
@@ -75,7 +76,7 @@ impl Walk<'_> {
             })
             .collect();
         for extra in rest {
-            self.stray_key(extra, call.as_ref(), place);
+            self.unknown_key(extra, call.as_ref(), place);
         }
         if let Some(local) = fields.get("local_action") {
             fields.0.insert(

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 
-use super::keywords::{self, Places, Takes};
+use super::keywords::{self, KeywordType, Places};
 use super::{Context, Loader, Role, Task, vars};
 use crate::source::{self, Diagnostic, Span};
 use crate::template::{self, Scope, Templar, Value, Var, Vars};
@@ -137,7 +137,7 @@ impl<'a> Walk<'a> {
     }
 
     /// Reports a fault that a run might never reach: as an error under `strict`, and otherwise as a warning.
-    pub fn doubt(&mut self, fault: Diagnostic) {
+    pub fn error_if_strict(&mut self, fault: Diagnostic) {
         if self.loader.options.strict {
             self.error(fault)
         } else {
@@ -150,7 +150,7 @@ impl<'a> Walk<'a> {
     }
 
     /// Runs `read`, and if `hide` is set keeps the errors that it finds from quoting the source.
-    pub fn hiding<T>(&mut self, hide: bool, read: &mut dyn FnMut(&mut Self) -> T) -> T {
+    pub fn without_quoting<T>(&mut self, hide: bool, read: &mut dyn FnMut(&mut Self) -> T) -> T {
         let before = self.errors.len();
         let value = read(self);
         if hide {
@@ -162,7 +162,7 @@ impl<'a> Walk<'a> {
     }
 
     /// True only the first time that it is asked about this place.
-    pub fn first_sight(&mut self, span: &Span) -> bool {
+    pub fn is_first_check(&mut self, span: &Span) -> bool {
         self.checked
             .insert((span.path().to_owned(), span.range().start, span.range().end))
     }
@@ -278,7 +278,7 @@ impl<'a> Walk<'a> {
         fields
     }
 
-    fn check_keyword(&mut self, name: &str, takes: Takes, value: &Node) {
+    fn check_keyword(&mut self, name: &str, takes: KeywordType, value: &Node) {
         const READ_ELSEWHERE: &[&str] = &[
             "action",
             "always",
@@ -294,12 +294,12 @@ impl<'a> Walk<'a> {
             "tasks",
             "vars_prompt",
         ];
-        if takes == Takes::Conditions {
+        if takes == KeywordType::Conditions {
             self.check_conditions(name, value);
         } else if name == "name" {
             // A name that does not render is shown as it was written.
             for fault in template::check(value) {
-                self.doubt(fault);
+                self.error_if_strict(fault);
             }
         } else if !READ_ELSEWHERE.contains(&name) {
             self.check_templates(value);
@@ -307,7 +307,7 @@ impl<'a> Walk<'a> {
     }
 
     pub fn check_templates(&mut self, node: &Node) {
-        if !node.is_literal() && self.first_sight(node.span()) {
+        if !node.is_literal() && self.is_first_check(node.span()) {
             for error in template::check(node) {
                 self.error(error);
             }
@@ -315,7 +315,7 @@ impl<'a> Walk<'a> {
     }
 
     pub fn check_conditions(&mut self, name: &str, value: &Node) {
-        if !self.first_sight(value.span()) {
+        if !self.is_first_check(value.span()) {
             return;
         }
         for condition in value.one_or_many() {
@@ -341,9 +341,9 @@ impl<'a> Walk<'a> {
         let Some(node) = self.ok(self.loader.file(path)) else {
             return Vars::new();
         };
-        if !node.is_literal() && self.first_sight(node.span()) {
+        if !node.is_literal() && self.is_first_check(node.span()) {
             for fault in template::check(&node) {
-                self.doubt(fault);
+                self.error_if_strict(fault);
             }
         }
         self.ok(vars::from_node(&node, "a file of variables"))

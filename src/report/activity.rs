@@ -6,12 +6,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::timing::{Pause, Step, Timing};
-use super::{Event, Finished, TaskInfo, UnitId, Wait};
+use super::{Event, Finished, TaskInfo, TaskRunId, Wait};
 
 /// Times are from the start of the run.
 #[derive(Default)]
 pub(super) struct Activity {
-    pub running: BTreeMap<UnitId, Running>,
+    pub running: BTreeMap<TaskRunId, Running>,
     /// Hosts that are between two tasks.
     pub held: BTreeMap<Arc<str>, (Wait, Duration)>,
     pub play: Play,
@@ -169,7 +169,7 @@ impl Activity {
         now - start
     }
 
-    fn resumed(&mut self, unit: UnitId, now: Duration) -> Option<&mut Running> {
+    fn resumed(&mut self, unit: TaskRunId, now: Duration) -> Option<&mut Running> {
         let running = self.running.get_mut(&unit)?;
         running.resume(now);
         Some(running)

@@ -32,7 +32,7 @@ pub(super) fn censor(finished: &mut Finished) {
         }
         diff.private &= !secrets::shows_private();
         if diff.private {
-            super::diff::withhold(diff);
+            super::diff::summarise_private(diff);
         }
         for side in [&mut diff.before, &mut diff.after].into_iter().flatten() {
             if finished.no_log {

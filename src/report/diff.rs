@@ -9,7 +9,7 @@ use super::text::{Text, Tone, count};
 use crate::secrets::MASK;
 
 /// How long to search for the shortest diff. After that the diff is still correct, but may be longer.
-const PATIENCE: Duration = Duration::from_millis(200);
+const DIFF_TIME_LIMIT: Duration = Duration::from_millis(200);
 
 pub(super) fn impact_name(impact: Impact) -> (&'static str, Tone) {
     match impact {
@@ -40,11 +40,11 @@ pub(super) fn show(text: &mut Text, diff: &Diff, mark_live: bool) {
 }
 
 /// Replaces the two sides of a private diff by the number of lines that go and come.
-pub(super) fn withhold(diff: &mut Diff) {
+pub(super) fn summarise_private(diff: &mut Diff) {
     let before = diff.before.as_deref().unwrap_or_default();
     let after = diff.after.as_deref().unwrap_or_default();
     let lines = similar::TextDiff::configure()
-        .timeout(PATIENCE)
+        .timeout(DIFF_TIME_LIMIT)
         .diff_lines(before, after);
     let summary = |tag: ChangeTag, noun: &str| {
         if !diff.text {
@@ -110,7 +110,7 @@ fn visible(value: &str) -> &str {
 
 fn unified(text: &mut Text, before: &str, after: &str) {
     let diff = similar::TextDiff::configure()
-        .timeout(PATIENCE)
+        .timeout(DIFF_TIME_LIMIT)
         .diff_lines(before, after);
     for line in diff.unified_diff().to_string().split_terminator('\n') {
         let tone = match line.chars().next() {

@@ -10,7 +10,7 @@ use serde_json::Value;
 
 /// One task on one host, from `TaskStarted` to `TaskFinished`. Unique within a run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct UnitId(pub u64);
+pub struct TaskRunId(pub u64);
 
 /// Events carry no time: the sink stamps them as they arrive.
 pub enum Event {
@@ -27,23 +27,23 @@ pub enum Event {
     },
     /// Optional for a task that ends without waiting on anything.
     TaskStarted {
-        unit: UnitId,
+        unit: TaskRunId,
         host: Arc<str>,
         task: Rc<TaskInfo>,
     },
     /// What a started task is doing now, such as `cloning` at 40 percent. Ends any wait.
     Progress {
-        unit: UnitId,
+        unit: TaskRunId,
         doing: String,
         percent: Option<f32>,
     },
     /// A started task waits, until its next `Progress`, `Waiting`, `Resumed` or `TaskFinished`.
     Waiting {
-        unit: UnitId,
+        unit: TaskRunId,
         wait: Wait,
     },
     Resumed {
-        unit: UnitId,
+        unit: TaskRunId,
     },
     /// A host cannot start its next task, until its next `TaskStarted` or `TaskFinished`.
     HostWaiting {
@@ -127,7 +127,7 @@ impl Status {
 }
 
 pub struct Finished {
-    pub unit: UnitId,
+    pub unit: TaskRunId,
     pub host: Arc<str>,
     pub task: Rc<TaskInfo>,
     pub status: Status,
@@ -172,7 +172,7 @@ impl FailedPveTask {
 
 impl Finished {
     pub fn new(
-        unit: UnitId,
+        unit: TaskRunId,
         host: Arc<str>,
         task: Rc<TaskInfo>,
         status: Status,

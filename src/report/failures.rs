@@ -5,13 +5,13 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 use serde_json::Value;
 
-use super::text::{Text, Tone, replace_word, some_of};
+use super::text::{Text, Tone, abbreviated_list, replace_word};
 use super::{FailedPveTask, Finished};
 
 const MOST_GROUPS: usize = 10;
 const MOST_LINES: usize = 12;
 /// An error that began fewer lines ago than this is still in sight, and the summary does not repeat it.
-const IN_SIGHT: usize = 30;
+const LINES_STILL_VISIBLE: usize = 30;
 
 #[derive(Default)]
 pub(super) struct Failures {
@@ -30,7 +30,7 @@ struct Group {
 
 /// How a failure compares with those before it.
 #[derive(PartialEq)]
-pub(super) enum Novelty {
+pub(super) enum Repetition {
     New,
     /// It differs from an earlier one only in the host's name, its VMID or the details of a PVE task.
     Alike,
@@ -38,7 +38,7 @@ pub(super) enum Novelty {
 }
 
 impl Failures {
-    pub fn add(&mut self, finished: &Finished, printed_at: usize) -> Novelty {
+    pub fn add(&mut self, finished: &Finished, printed_at: usize) -> Repetition {
         let message = finished.message();
         let mut general = match &finished.failed_pve_task {
             Some(task) => general_cause(task, &finished.host),
@@ -56,13 +56,13 @@ impl Failures {
                 location: finished.task.location.clone(),
                 printed_at,
             });
-        let novelty = match group.hosts.first() {
-            None => Novelty::New,
-            Some(first) if group.message == message => Novelty::SameAs(first.clone()),
-            Some(_) => Novelty::Alike,
+        let repetition = match group.hosts.first() {
+            None => Repetition::New,
+            Some(first) if group.message == message => Repetition::SameAs(first.clone()),
+            Some(_) => Repetition::Alike,
         };
         group.hosts.push(finished.host.clone());
-        novelty
+        repetition
     }
 
     /// `printed` is the number of lines that were printed before `text`.
@@ -71,15 +71,17 @@ impl Failures {
         let mut groups: Vec<_> = self.groups.iter().collect();
         groups.sort_by_key(|(_, group)| std::cmp::Reverse(group.hosts.len()));
         for ((task, _), group) in groups.iter().take(MOST_GROUPS) {
-            text.end()
-                .add(Tone::Red, "Failed on ")
-                .cell(Tone::Red, &some_of(&group.hosts, 5), 0);
+            text.end().add(Tone::Red, "Failed on ").cell(
+                Tone::Red,
+                &abbreviated_list(&group.hosts, 5),
+                0,
+            );
             text.add(Tone::Plain, ": ").cell(Tone::Bold, task, 0);
             if let Some(location) = &group.location {
                 text.add(Tone::Dim, &format!(" ({location})"));
             }
             text.end();
-            if summary_at - group.printed_at < IN_SIGHT {
+            if summary_at - group.printed_at < LINES_STILL_VISIBLE {
                 continue;
             }
             for line in group.message.lines().take(MOST_LINES) {

@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 use serde_json::Value;
 
 use super::activity::Play;
-use super::failures::Novelty;
+use super::failures::Repetition;
 use super::text::{Text, Tone, count, duration};
 use super::{Event, Finished, Options, Status, diff};
 
@@ -14,7 +14,7 @@ use super::{Event, Finished, Options, Status, diff};
 const FEW_HOSTS: usize = 5;
 const STATUS_WIDTH: usize = 8;
 const MOST_HOST_WIDTH: usize = 24;
-const WORTH_TIMING: Duration = Duration::from_secs(1);
+const SHORTEST_TIME_SHOWN: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub(super) struct Lines {
@@ -67,16 +67,19 @@ impl Lines {
                 status,
                 result,
             } => {
-                let speaks =
+                let shows_result =
                     task.module.ends_with("debug") && *status == Status::Ok && !options.plan;
-                if !(status.is_failure() || speaks || (options.lists(*status) && !self.condensed)) {
+                if !(status.is_failure()
+                    || shows_result
+                    || (options.lists(*status) && !self.condensed))
+                {
                     return;
                 }
                 self.start(&mut text, *status, host, &task.name);
                 text.cell(Tone::Dim, &format!(" (item: {label})"), 0).end();
                 if status.is_failure() {
                     text.indented(4, Tone::Plain, &super::event::message(result));
-                } else if speaks {
+                } else if shows_result {
                     show_result(&mut text, result, true);
                 }
             }
@@ -106,26 +109,28 @@ impl Lines {
         &mut self,
         finished: &Finished,
         took: Duration,
-        novelty: &Novelty,
+        repetition: &Repetition,
         play: &Play,
         options: &Options,
     ) {
         let status = finished.status;
         let diffs = finished.show_diff && !finished.changes.is_empty() && !options.plan;
         // A loop's results have been shown already, item by item.
-        let speaks =
+        let shows_result =
             finished.show_result && finished.result.get("results").is_none() && !options.plan;
-        let result = (speaks || options.show_results) && status != Status::Skipped;
-        let failure = status.is_failure() && (*novelty == Novelty::New || !self.condensed);
+        let result = (shows_result || options.show_results) && status != Status::Skipped;
+        let failure = status.is_failure() && (*repetition == Repetition::New || !self.condensed);
         if diffs || result || failure || (options.lists(status) && !self.condensed) {
             let mut text = Text::out();
             self.heading(&mut text, finished, took);
             if status.is_failure() {
-                match (novelty, &finished.diagnostic) {
-                    (Novelty::SameAs(host), _) => {
+                match (repetition, &finished.diagnostic) {
+                    (Repetition::SameAs(host), _) => {
                         text.indented(4, Tone::Dim, &format!("(as on {host})"))
                     }
-                    (Novelty::New, Some(diagnostic)) => text.indented(4, Tone::Plain, diagnostic),
+                    (Repetition::New, Some(diagnostic)) => {
+                        text.indented(4, Tone::Plain, diagnostic)
+                    }
                     // A loop's failed items have their own lines.
                     _ => text.indented(
                         4,
@@ -142,7 +147,7 @@ impl Lines {
                 show_result(
                     &mut text,
                     &finished.result,
-                    options.verbosity == 0 || speaks,
+                    options.verbosity == 0 || shows_result,
                 );
             }
             if diffs {
@@ -185,7 +190,7 @@ impl Lines {
         if finished.rescued {
             notes.push("rescued".to_owned());
         }
-        if took >= WORTH_TIMING {
+        if took >= SHORTEST_TIME_SHOWN {
             notes.push(duration(took));
         }
         if !notes.is_empty() {

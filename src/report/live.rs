@@ -231,7 +231,7 @@ mod tests {
     use std::sync::Arc;
 
     use super::*;
-    use crate::report::{Event, TaskInfo, UnitId, Wait};
+    use crate::report::{Event, TaskInfo, TaskRunId, Wait};
 
     #[test]
     fn long_names_keep_their_ends_and_a_count_names_no_guest() {
@@ -251,7 +251,7 @@ mod tests {
             lockstep: false,
         });
         for (host, n) in hosts.into_iter().zip(0..) {
-            let unit = UnitId(n);
+            let unit = TaskRunId(n);
             let letter = char::from(b'a' + (n % 26) as u8);
             let what = format!("the guest agent of VM {} (db-{letter}) to answer", 100 + n);
             note(Event::TaskStarted {
@@ -302,7 +302,7 @@ mod tests {
             lockstep: false,
         });
         for (host, n) in hosts.into_iter().zip(0..) {
-            let unit = UnitId(n);
+            let unit = TaskRunId(n);
             note(Event::TaskStarted {
                 unit,
                 host,

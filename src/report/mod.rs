@@ -22,7 +22,7 @@ mod timeline;
 mod timing;
 
 pub use event::{
-    Change, Counts, Event, FailedPveTask, Finished, Recap, Status, TaskInfo, Unfinished, UnitId,
+    Change, Counts, Event, FailedPveTask, Finished, Recap, Status, TaskInfo, TaskRunId, Unfinished,
     Wait,
 };
 pub use retry::Retry;

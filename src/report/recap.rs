@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use indexmap::IndexMap;
 
-use super::text::{Text, Tone, duration, some_of};
+use super::text::{Text, Tone, abbreviated_list, duration};
 use super::timing::Timing;
 use super::{Counts, Recap};
 
@@ -22,7 +22,7 @@ pub(super) fn show_counts(text: &mut Text, recap: &Recap, on_terminal: bool) {
         }
         alike
             .into_iter()
-            .map(|(counts, hosts)| (some_of(&hosts, 1), counts))
+            .map(|(counts, hosts)| (abbreviated_list(&hosts, 1), counts))
             .collect()
     } else {
         hosts

@@ -22,7 +22,7 @@ impl Retry {
     }
 
     /// With `wary`, no `key=value` is repeated: a `no_log` task may have used it.
-    pub(super) fn command(&self, recap: &Recap, wary: bool) -> Option<String> {
+    pub(super) fn command(&self, recap: &Recap, hide_assignments: bool) -> Option<String> {
         let failed = recap
             .hosts
             .iter()
@@ -41,7 +41,11 @@ impl Retry {
         } else {
             self.limit.clone()
         };
-        let mut words: Vec<String> = self.words.iter().map(|word| conceal(word, wary)).collect();
+        let mut words: Vec<String> = self
+            .words
+            .iter()
+            .map(|word| conceal(word, hide_assignments))
+            .collect();
         if let Some(limit) = limit {
             words.extend(["-l".into(), limit]);
         }
@@ -56,10 +60,11 @@ impl Retry {
 }
 
 /// A mask in place of a password would be taken for the new password, so the whole word goes.
-fn conceal(word: &str, wary: bool) -> String {
+fn conceal(word: &str, hide_assignments: bool) -> String {
     let assigns =
         word.contains(['=', '{']) && (!word.starts_with("--") || word.starts_with("--extra"));
-    let suspect = wary || secrets::may_name_secret(word) || word.to_lowercase().contains("key");
+    let suspect =
+        hide_assignments || secrets::may_name_secret(word) || word.to_lowercase().contains("key");
     if (assigns && suspect) || secrets::redact(word) != word {
         HIDDEN.into()
     } else {

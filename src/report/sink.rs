@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use super::activity::Activity;
 use super::censor::censor;
-use super::failures::{Failures, Novelty};
+use super::failures::{Failures, Repetition};
 use super::junit::Junit;
 use super::lines::Lines;
 use super::markup::ReportFile;
@@ -19,9 +19,9 @@ use crate::secrets;
 
 const FRAME: Duration = Duration::from_millis(100);
 /// A run shorter than this has no time to account for.
-const WORTH_TIMING: Duration = Duration::from_secs(1);
+const SHORTEST_TIME_SHOWN: Duration = Duration::from_secs(1);
 /// A wait for anything but a lock is mentioned once it has lasted this long.
-const WORTH_SAYING: Duration = Duration::from_secs(5);
+const SHORTEST_WAIT_SHOWN: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
@@ -178,7 +178,7 @@ impl Reporters {
             .started
             .elapsed()
             .saturating_sub(running.wait.as_ref()?.1);
-        if wait.limit != "pve_lock_timeout" && waited < WORTH_SAYING {
+        if wait.limit != "pve_lock_timeout" && waited < SHORTEST_WAIT_SHOWN {
             return None;
         }
         Some(format!("{}: waiting for {}", running.host, wait.what))
@@ -197,15 +197,15 @@ impl Reporters {
         if self.options.format == Format::Json {
             return json::finished(&finished, took);
         }
-        let novelty = if finished.stops_host() {
+        let repetition = if finished.stops_host() {
             self.failures.add(&finished, self.lines.printed)
         } else {
-            Novelty::New
+            Repetition::New
         };
         self.lines.finished(
             &finished,
             took,
-            &novelty,
+            &repetition,
             &self.activity.play,
             &self.options,
         );
@@ -268,7 +268,7 @@ impl Reporters {
         // `pvbook exec` on a single host needs no recap.
         if recap.hosts.len() > usize::from(self.options.show_results) {
             recap::show_counts(&mut text, recap, self.lines.live);
-            if total >= WORTH_TIMING || self.options.verbosity > 0 {
+            if total >= SHORTEST_TIME_SHOWN || self.options.verbosity > 0 {
                 recap::show_timing(&mut text, &self.activity.timing, total);
             }
             // After an interrupt, most failures are only the tasks that it cut short.

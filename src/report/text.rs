@@ -181,7 +181,7 @@ pub(super) fn duration(time: Duration) -> String {
 }
 
 /// `a, b, c and 9 more`.
-pub(super) fn some_of<S: AsRef<str>>(names: &[S], shown: usize) -> String {
+pub(super) fn abbreviated_list<S: AsRef<str>>(names: &[S], shown: usize) -> String {
     let first: Vec<&str> = names.iter().take(shown).map(AsRef::as_ref).collect();
     match names.len() - first.len() {
         0 => first.join(", "),

@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::{Status, TaskInfo, Wait};
 
 /// Shorter work is not kept, so that half a million instant tasks cost no memory.
-const NOTICEABLE: Duration = Duration::from_millis(1);
+const SHORTEST_RECORDED: Duration = Duration::from_millis(1);
 /// A host that starts a task this soon after its last one was held up by nothing else.
 const AT_ONCE: Duration = Duration::from_millis(50);
 
@@ -58,7 +58,7 @@ impl Timing {
         for pause in &step.pauses {
             self.count(pause);
         }
-        if step.took() >= NOTICEABLE {
+        if step.took() >= SHORTEST_RECORDED {
             self.steps.push(step);
         }
     }
@@ -66,7 +66,7 @@ impl Timing {
     pub fn add_hold(&mut self, host: &Arc<str>, pause: Pause) {
         self.count(&pause);
         if let Some(holds) = self.holds.as_mut()
-            && pause.end - pause.start >= NOTICEABLE
+            && pause.end - pause.start >= SHORTEST_RECORDED
         {
             holds.push((host.clone(), pause));
         }

@@ -4,7 +4,7 @@ use super::{Job, LaneId, Pace, Schedule, StepResult};
 
 /// The lanes that are taking a barrier step.
 #[derive(Debug)]
-pub(super) struct Cohort {
+pub(super) struct BarrierGroup {
     running: usize,
     ended: Vec<(LaneId, StepResult)>,
     /// At a [`Pace::Once`] step, the lanes to hand out with the first.
@@ -14,26 +14,26 @@ pub(super) struct Cohort {
 impl Schedule {
     /// Opens the first occupied step of `node`, if it is a barrier to which no more hosts can come.
     pub(super) fn try_barrier(&mut self, node: usize) {
-        let front = &self.fronts[node];
-        if front.outside > 0 {
+        let node_occupancy = &self.node_occupancies[node];
+        if node_occupancy.outside > 0 {
             return;
         }
-        let Some((_, &id)) = front.occupied.first_key_value() else {
+        let Some((_, &id)) = node_occupancy.occupied.first_key_value() else {
             return;
         };
-        let station = &mut self.stations[id];
-        if station.parked.len() < station.present {
+        let occupancy = &mut self.step_occupancies[id];
+        if occupancy.parked.len() < occupancy.present {
             return;
         }
-        let mut lanes = std::mem::take(&mut station.parked);
+        let mut lanes = std::mem::take(&mut occupancy.parked);
         lanes.sort_unstable_by_key(|lane| self.lanes[*lane].host);
         let running = lanes.len();
-        let others = if station.step.pace == Pace::Once {
+        let others = if occupancy.step.pace == Pace::Once {
             lanes.split_off(1)
         } else {
             Vec::new()
         };
-        station.cohort = Some(Cohort {
+        occupancy.barrier_group = Some(BarrierGroup {
             running,
             ended: Vec::with_capacity(running),
             others,
@@ -44,16 +44,19 @@ impl Schedule {
     }
 
     /// The job for a lane whose turn has come, unless its host has been stopped since.
-    pub(super) fn hand_out(&mut self, lane: LaneId) -> Option<Job> {
-        let station = &mut self.stations[self.lanes[lane].station];
-        let task = station.step.task;
-        let place = station.place.clone();
-        let (pace, mut others) = match &mut station.cohort {
-            Some(cohort) => (station.step.pace, std::mem::take(&mut cohort.others)),
+    pub(super) fn take_job(&mut self, lane: LaneId) -> Option<Job> {
+        let occupancy = &mut self.step_occupancies[self.lanes[lane].occupancy];
+        let task = occupancy.step.task;
+        let place = occupancy.place.clone();
+        let (pace, mut others) = match &mut occupancy.barrier_group {
+            Some(barrier_group) => (
+                occupancy.step.pace,
+                std::mem::take(&mut barrier_group.others),
+            ),
             None => (Pace::Free, Vec::new()),
         };
-        let lane_runs = !self.finish_if_overruled(lane);
-        others.retain(|other| !self.finish_if_overruled(*other));
+        let lane_runs = !self.finish_if_stopped(lane);
+        others.retain(|other| !self.finish_if_stopped(*other));
         let lane = if lane_runs {
             lane
         } else if others.is_empty() {
@@ -71,26 +74,26 @@ impl Schedule {
     }
 
     /// Ends a lane's step without running it if its host has been stopped. Returns whether it did.
-    fn finish_if_overruled(&mut self, lane: LaneId) -> bool {
-        let Some(step_result) = self.overrule(lane) else {
+    fn finish_if_stopped(&mut self, lane: LaneId) -> bool {
+        let Some(step_result) = self.result_without_running(lane) else {
             return false;
         };
         self.finish(lane, step_result);
         true
     }
 
-    pub(super) fn finish_in_cohort(&mut self, lane: LaneId, step_result: StepResult) {
-        let station = &mut self.stations[self.lanes[lane].station];
-        let Some(cohort) = &mut station.cohort else {
+    pub(super) fn finish_at_barrier(&mut self, lane: LaneId, step_result: StepResult) {
+        let occupancy = &mut self.step_occupancies[self.lanes[lane].occupancy];
+        let Some(barrier_group) = &mut occupancy.barrier_group else {
             return;
         };
-        cohort.ended.push((lane, step_result));
-        cohort.running -= 1;
-        if cohort.running > 0 {
+        barrier_group.ended.push((lane, step_result));
+        barrier_group.running -= 1;
+        if barrier_group.running > 0 {
             return;
         }
-        let mut ended = std::mem::take(&mut cohort.ended);
-        station.cohort = None;
+        let mut ended = std::mem::take(&mut barrier_group.ended);
+        occupancy.barrier_group = None;
         // The order in which the hosts ended must not decide the order of what they include.
         ended.sort_unstable_by_key(|(lane, _)| self.lanes[*lane].host);
         let fatal = ended.iter().any(|(_, step_result)| {
@@ -100,7 +103,7 @@ impl Schedule {
             )
         });
         if fatal && !self.would_rescue(lane) {
-            self.doomed = true;
+            self.has_fatal_failure = true;
         }
         for (lane, step_result) in ended {
             let spreads = fatal
@@ -117,8 +120,8 @@ impl Schedule {
                 },
             );
         }
-        if self.failed > self.tolerance {
-            self.doomed = true;
+        if self.failed > self.max_failures {
+            self.has_fatal_failure = true;
             self.halt();
         }
     }

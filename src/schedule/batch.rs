@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap, HashMap, VecDeque};
 use std::rc::Rc;
 
-use super::barrier::Cohort;
+use super::barrier::BarrierGroup;
 use super::cursor::{Cursor, Entry, Stop};
 use super::waits::Waits;
 use super::{Event, Fragment, Graph, HostState, LaneId, Pace, Part, Place, Step, StepResult};
@@ -15,7 +15,7 @@ pub(super) enum State {
     Running,
     Done,
     /// Failed, or blocked by a failure.
-    Bad,
+    Failed,
 }
 
 #[derive(Debug, Default)]
@@ -32,18 +32,18 @@ pub(super) struct Lane {
     pub host: usize,
     pub node: usize,
     pub cursor: Cursor,
-    pub station: usize,
+    pub occupancy: usize,
     steps: u32,
 }
 
 /// A step at one place, and the lanes that are there.
 #[derive(Debug)]
-pub(super) struct Station {
+pub(super) struct StepOccupancy {
     pub place: Rc<Place>,
     pub step: Step,
     pub present: usize,
     pub parked: Vec<LaneId>,
-    pub cohort: Option<Cohort>,
+    pub barrier_group: Option<BarrierGroup>,
     parts: usize,
     /// For each key, the instances made for it, with their numbers among this step's parts.
     variants: HashMap<Rc<str>, Vec<(usize, usize)>>,
@@ -52,12 +52,12 @@ pub(super) struct Station {
 #[derive(Debug)]
 struct Instance {
     prefix: Vec<usize>,
-    stations: Vec<Option<usize>>,
+    step_occupancies: Vec<Option<usize>>,
 }
 
 /// Which steps of one node have hosts at them.
 #[derive(Debug)]
-pub(super) struct Front {
+pub(super) struct NodeOccupancy {
     /// The number of hosts that may still enter the node.
     pub outside: usize,
     pub occupied: BTreeMap<Rc<Place>, usize>,
@@ -65,7 +65,7 @@ pub(super) struct Front {
 
 /// A lane whose step can start. The heap hands out the lane that is furthest along first, then goes by host order.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Turn {
+pub(super) struct ReadyLane {
     progress: u64,
     host: Reverse<usize>,
     lane: LaneId,
@@ -81,19 +81,19 @@ pub struct Schedule {
     pub(super) lanes: Vec<Lane>,
     free_lanes: Vec<LaneId>,
     instances: Vec<Instance>,
-    pub(super) stations: Vec<Station>,
-    pub(super) fronts: Vec<Front>,
-    ready: BinaryHeap<Turn>,
+    pub(super) step_occupancies: Vec<StepOccupancy>,
+    pub(super) node_occupancies: Vec<NodeOccupancy>,
+    ready: BinaryHeap<ReadyLane>,
     /// Nodes that a host may be able to start.
     unlocked: Vec<(usize, usize)>,
     pub(super) notices: VecDeque<Event>,
     pub(super) waits: Waits,
     /// How many hosts may fail before the batch stops.
-    pub(super) tolerance: usize,
+    pub(super) max_failures: usize,
     pub(super) failed: usize,
     departures: usize,
     /// A fatal failure: only always sections and forced nodes still run.
-    pub(super) doomed: bool,
+    pub(super) has_fatal_failure: bool,
     halted: bool,
 }
 
@@ -103,7 +103,7 @@ impl Schedule {
         graph: Rc<Graph>,
         bodies: Vec<Rc<Fragment>>,
         hosts: usize,
-        tolerance: usize,
+        max_failures: usize,
     ) -> Self {
         let nodes = graph.len();
         let roots: Vec<usize> = (0..nodes)
@@ -111,7 +111,7 @@ impl Schedule {
             .collect();
         let instance = |body: &Rc<Fragment>| Instance {
             prefix: Vec::new(),
-            stations: vec![None; body.0.len()],
+            step_occupancies: vec![None; body.0.len()],
         };
         Self {
             instances: bodies.iter().map(instance).collect(),
@@ -121,9 +121,9 @@ impl Schedule {
             states: vec![State::Pending; hosts * nodes],
             lanes: Vec::new(),
             free_lanes: Vec::new(),
-            stations: Vec::new(),
-            fronts: (0..nodes)
-                .map(|_| Front {
+            step_occupancies: Vec::new(),
+            node_occupancies: (0..nodes)
+                .map(|_| NodeOccupancy {
                     outside: hosts,
                     occupied: BTreeMap::new(),
                 })
@@ -134,10 +134,10 @@ impl Schedule {
                 .collect(),
             notices: VecDeque::new(),
             waits: Waits::new(hosts),
-            tolerance,
+            max_failures,
             failed: 0,
             departures: 0,
-            doomed: false,
+            has_fatal_failure: false,
             halted: false,
         }
     }
@@ -153,15 +153,18 @@ impl Schedule {
             if self.halted {
                 return None;
             }
-            if let Some(job) = self.hand_out(lane) {
+            if let Some(job) = self.take_job(lane) {
                 return Some(Event::Run(job));
             }
         }
     }
 
     pub fn finish(&mut self, lane: LaneId, step_result: StepResult) {
-        if self.stations[self.lanes[lane].station].cohort.is_some() {
-            self.finish_in_cohort(lane, step_result);
+        if self.step_occupancies[self.lanes[lane].occupancy]
+            .barrier_group
+            .is_some()
+        {
+            self.finish_at_barrier(lane, step_result);
         } else {
             self.apply(lane, step_result);
         }
@@ -178,8 +181,8 @@ impl Schedule {
     }
 
     /// Whether a fatal failure, or too many failures, stopped the batch.
-    pub fn is_doomed(&self) -> bool {
-        self.doomed
+    pub fn has_fatal_failure(&self) -> bool {
+        self.has_fatal_failure
     }
 
     pub fn host(&self, lane: LaneId) -> usize {
@@ -198,7 +201,7 @@ impl Schedule {
     }
 
     pub fn would_rescue(&self, lane: LaneId) -> bool {
-        !self.doomed && !self.halted && self.lanes[lane].cursor.would_rescue()
+        !self.has_fatal_failure && !self.halted && self.lanes[lane].cursor.would_rescue()
     }
 
     pub fn host_state(&self, host: usize) -> HostState {
@@ -226,7 +229,7 @@ impl Schedule {
     }
 
     /// What becomes of a lane whose step is not to run at all.
-    pub(super) fn overrule(&self, lane: LaneId) -> Option<StepResult> {
+    pub(super) fn result_without_running(&self, lane: LaneId) -> Option<StepResult> {
         let Lane {
             host, node, cursor, ..
         } = &self.lanes[lane];
@@ -235,7 +238,10 @@ impl Schedule {
                 unreachable: true, ..
             } => Some(StepResult::Unreachable { fatal: false }),
             Host { ended: true, .. } => Some(StepResult::End),
-            _ if self.doomed && !cursor.is_in_always() && !self.graph.node(*node).forced => {
+            _ if self.has_fatal_failure
+                && !cursor.is_in_always()
+                && !self.graph.node(*node).forced =>
+            {
                 Some(StepResult::Failed { fatal: false })
             }
             _ => None,
@@ -243,7 +249,7 @@ impl Schedule {
     }
 
     pub(super) fn make_ready(&mut self, lane: LaneId) {
-        self.ready.push(Turn {
+        self.ready.push(ReadyLane {
             progress: self.progress(lane),
             host: Reverse(self.host(lane)),
             lane,
@@ -262,18 +268,20 @@ impl Schedule {
             let by = before
                 .iter()
                 .copied()
-                .find(|earlier| self.state(host, *earlier) == State::Bad);
+                .find(|earlier| self.state(host, *earlier) == State::Failed);
             let Host {
                 unreachable, ended, ..
             } = self.hosts[host];
-            self.fronts[node].outside -= 1;
-            if unreachable || (by.is_some() || self.doomed) && !self.graph.node(node).forced {
+            self.node_occupancies[node].outside -= 1;
+            if unreachable
+                || (by.is_some() || self.has_fatal_failure) && !self.graph.node(node).forced
+            {
                 if let Some(by) = by
                     && self.graph.node(node).after.is_some()
                 {
                     self.notices.push_back(Event::Blocked { host, node, by });
                 }
-                self.settle(host, node, State::Bad);
+                self.settle(host, node, State::Failed);
             } else if ended {
                 self.settle(host, node, State::Done);
             } else {
@@ -294,7 +302,7 @@ impl Schedule {
             host,
             node,
             cursor,
-            station: 0,
+            occupancy: 0,
             steps: 0,
         };
         let lane = self.free_lanes.pop().unwrap_or(self.lanes.len());
@@ -311,21 +319,21 @@ impl Schedule {
         let Lane {
             host,
             node,
-            station,
+            occupancy,
             ..
         } = self.lanes[lane];
         if !matches!(step_result, StepResult::Regroup(_)) {
-            self.leave(node, station);
+            self.leave(node, occupancy);
         }
         match step_result {
             StepResult::Regroup(pace) => {
-                self.stations[station].step.pace = pace;
+                self.step_occupancies[occupancy].step.pace = pace;
                 self.park(lane);
             }
             StepResult::Done => self.advance(lane, false),
             StepResult::Failed { .. } => self.advance(lane, true),
             StepResult::Enter(parts) => {
-                let entries = self.instantiate(station, parts);
+                let entries = self.instantiate(occupancy, parts);
                 self.lanes[lane].cursor.enter(entries);
                 self.advance(lane, false);
             }
@@ -336,7 +344,7 @@ impl Schedule {
             StepResult::Unreachable { .. } => {
                 self.hosts[host].unreachable = true;
                 self.departures += 1;
-                self.close_lane(lane, State::Bad);
+                self.close_lane(lane, State::Failed);
             }
             StepResult::End => {
                 self.hosts[host].ended = true;
@@ -348,8 +356,8 @@ impl Schedule {
     }
 
     /// Parts keep each host's own order, and are shared with other hosts wherever that allows.
-    fn instantiate(&mut self, station: usize, parts: Vec<Part>) -> VecDeque<Entry> {
-        let station = &mut self.stations[station];
+    fn instantiate(&mut self, occupancy: usize, parts: Vec<Part>) -> VecDeque<Entry> {
+        let occupancy = &mut self.step_occupancies[occupancy];
         let mut least = 0;
         let mut entries = VecDeque::with_capacity(parts.len());
         for Part {
@@ -359,16 +367,16 @@ impl Schedule {
             is_scope,
         } in parts
         {
-            let variants = station.variants.entry(key).or_default();
+            let variants = occupancy.variants.entry(key).or_default();
             let index = variants.partition_point(|(number, _)| *number < least);
             if index == variants.len() {
-                variants.push((station.parts, self.instances.len()));
-                let prefix = [&station.place.path[..], &[station.parts]].concat();
+                variants.push((occupancy.parts, self.instances.len()));
+                let prefix = [&occupancy.place.path[..], &[occupancy.parts]].concat();
                 self.instances.push(Instance {
                     prefix,
-                    stations: vec![None; fragment.0.len()],
+                    step_occupancies: vec![None; fragment.0.len()],
                 });
-                station.parts += 1;
+                occupancy.parts += 1;
             }
             let (number, instance) = variants[index];
             least = number + 1;
@@ -391,11 +399,11 @@ impl Schedule {
                 step,
             } => (&mut self.instances[instance], index, step),
             Stop::End { failed } => {
-                return self.close_lane(lane, if failed { State::Bad } else { State::Done });
+                return self.close_lane(lane, if failed { State::Failed } else { State::Done });
             }
         };
-        let id = *instance.stations[index].get_or_insert(self.stations.len());
-        if id == self.stations.len() {
+        let id = *instance.step_occupancies[index].get_or_insert(self.step_occupancies.len());
+        if id == self.step_occupancies.len() {
             let path = [&instance.prefix[..], &[index]].concat().into();
             let place = Rc::new(Place {
                 rank: self.graph.links[node].rank,
@@ -404,43 +412,49 @@ impl Schedule {
             });
             let parked = Vec::new();
             let variants = HashMap::new();
-            self.stations.push(Station {
+            self.step_occupancies.push(StepOccupancy {
                 place,
                 step,
                 present: 0,
                 parked,
-                cohort: None,
+                barrier_group: None,
                 parts: 0,
                 variants,
             });
         }
-        self.lanes[lane].station = id;
+        self.lanes[lane].occupancy = id;
         self.lanes[lane].steps = self.lanes[lane].steps.saturating_add(1);
-        let station = &mut self.stations[id];
-        station.present += 1;
-        if station.present == 1 {
-            self.fronts[node].occupied.insert(station.place.clone(), id);
+        let occupancy = &mut self.step_occupancies[id];
+        occupancy.present += 1;
+        if occupancy.present == 1 {
+            self.node_occupancies[node]
+                .occupied
+                .insert(occupancy.place.clone(), id);
         }
-        match station.step.pace {
+        match occupancy.step.pace {
             Pace::Free => self.make_ready(lane),
             Pace::Together | Pace::Once => self.park(lane),
         }
     }
 
     fn park(&mut self, lane: LaneId) {
-        let Lane { host, station, .. } = self.lanes[lane];
-        self.stations[station].parked.push(lane);
+        let Lane {
+            host, occupancy, ..
+        } = self.lanes[lane];
+        self.step_occupancies[occupancy].parked.push(lane);
         self.notices.push_back(Event::Held {
             host,
-            task: self.stations[station].step.task,
+            task: self.step_occupancies[occupancy].step.task,
         });
     }
 
-    fn leave(&mut self, node: usize, station: usize) {
-        let station = &mut self.stations[station];
-        station.present -= 1;
-        if station.present == 0 {
-            self.fronts[node].occupied.remove(&station.place);
+    fn leave(&mut self, node: usize, occupancy: usize) {
+        let occupancy = &mut self.step_occupancies[occupancy];
+        occupancy.present -= 1;
+        if occupancy.present == 0 {
+            self.node_occupancies[node]
+                .occupied
+                .remove(&occupancy.place);
         }
     }
 
@@ -449,15 +463,15 @@ impl Schedule {
         self.hosts[host].lanes.retain(|other| *other != lane);
         self.free_lanes.push(lane);
         // A forced node runs after a failure, but does not mend it.
-        if self.graph.node(node).forced && (self.hosts[host].failed || self.doomed) {
-            state = State::Bad;
+        if self.graph.node(node).forced && (self.hosts[host].failed || self.has_fatal_failure) {
+            state = State::Failed;
         }
         self.settle(host, node, state);
     }
 
     fn settle(&mut self, host: usize, node: usize, state: State) {
         self.set_state(host, node, state);
-        if state == State::Bad && self.host_state(host) == HostState::Active {
+        if state == State::Failed && self.host_state(host) == HostState::Active {
             self.hosts[host].failed = true;
             self.failed += 1;
             self.departures += 1;

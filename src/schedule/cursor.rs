@@ -23,7 +23,7 @@ enum Section {
 
 /// A block that is open.
 #[derive(Debug)]
-struct Guard {
+struct OpenBlock {
     rescue: Option<usize>,
     always: usize,
     section: Section,
@@ -36,7 +36,7 @@ struct Frame {
     entry: Entry,
     /// The next op to look at.
     next: usize,
-    guards: Vec<Guard>,
+    open_blocks: Vec<OpenBlock>,
     /// The further parts of the same include.
     queue: VecDeque<Entry>,
 }
@@ -63,7 +63,7 @@ impl Cursor {
             frames: vec![Frame {
                 entry,
                 next: 0,
-                guards: Vec::new(),
+                open_blocks: Vec::new(),
                 queue: VecDeque::new(),
             }],
         }
@@ -75,7 +75,7 @@ impl Cursor {
             self.frames.push(Frame {
                 entry,
                 next: 0,
-                guards: Vec::new(),
+                open_blocks: Vec::new(),
                 queue,
             });
         }
@@ -109,7 +109,7 @@ impl Cursor {
                     };
                 }
                 Some(&Op::Open { rescue, always }) => {
-                    frame.guards.push(Guard {
+                    frame.open_blocks.push(OpenBlock {
                         rescue,
                         always,
                         section: Section::Body,
@@ -117,12 +117,14 @@ impl Cursor {
                     });
                 }
                 Some(Op::Always) => {
-                    if let Some(guard) = frame.guards.last_mut() {
-                        guard.section = Section::Always;
-                        frame.next = guard.always;
+                    if let Some(block) = frame.open_blocks.last_mut() {
+                        block.section = Section::Always;
+                        frame.next = block.always;
                     }
                 }
-                Some(Op::Close) => failed = frame.guards.pop().is_some_and(|guard| guard.failing),
+                Some(Op::Close) => {
+                    failed = frame.open_blocks.pop().is_some_and(|block| block.failing)
+                }
                 None => match frame.queue.pop_front() {
                     Some(entry) => {
                         frame.entry = entry;
@@ -137,17 +139,18 @@ impl Cursor {
         Stop::End { failed }
     }
 
-    fn guards(&self) -> impl Iterator<Item = &Guard> {
-        self.frames.iter().flat_map(|frame| &frame.guards)
+    fn open_blocks(&self) -> impl Iterator<Item = &OpenBlock> {
+        self.frames.iter().flat_map(|frame| &frame.open_blocks)
     }
 
     pub fn would_rescue(&self) -> bool {
-        self.guards()
-            .any(|guard| guard.section == Section::Body && guard.rescue.is_some())
+        self.open_blocks()
+            .any(|block| block.section == Section::Body && block.rescue.is_some())
     }
 
     pub fn is_in_always(&self) -> bool {
-        self.guards().any(|guard| guard.section == Section::Always)
+        self.open_blocks()
+            .any(|block| block.section == Section::Always)
     }
 
     pub fn tag(&self) -> Option<usize> {
@@ -158,19 +161,19 @@ impl Cursor {
 impl Frame {
     /// Jumps to the section that handles a failure here, if there is one.
     fn catch(&mut self) -> bool {
-        while let Some(guard) = self.guards.last_mut() {
-            match (guard.section, guard.rescue) {
+        while let Some(block) = self.open_blocks.last_mut() {
+            match (block.section, block.rescue) {
                 (Section::Body, Some(rescue)) => {
-                    guard.section = Section::Rescue;
+                    block.section = Section::Rescue;
                     self.next = rescue;
                 }
                 (Section::Body | Section::Rescue, _) => {
-                    guard.section = Section::Always;
-                    guard.failing = true;
-                    self.next = guard.always;
+                    block.section = Section::Always;
+                    block.failing = true;
+                    self.next = block.always;
                 }
                 (Section::Always, _) => {
-                    self.guards.pop();
+                    self.open_blocks.pop();
                     continue;
                 }
             }

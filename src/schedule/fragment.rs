@@ -47,11 +47,11 @@ pub struct Fragment(pub(super) Vec<Op>);
 impl Fragment {
     pub fn new(items: &[Item]) -> Self {
         let mut fragment = Self::default();
-        fragment.lay(items);
+        fragment.append(items);
         fragment
     }
 
-    fn lay(&mut self, items: &[Item]) {
+    fn append(&mut self, items: &[Item]) {
         for item in items {
             match item {
                 Item::Step(step) => self.0.push(Op::Step(*step)),
@@ -59,7 +59,7 @@ impl Fragment {
                     body,
                     rescue,
                     always,
-                } if rescue.is_empty() && always.is_empty() => self.lay(body),
+                } if rescue.is_empty() && always.is_empty() => self.append(body),
                 Item::Block {
                     body,
                     rescue,
@@ -67,16 +67,16 @@ impl Fragment {
                 } => {
                     let open = self.0.len();
                     self.0.push(Op::Close);
-                    self.lay(body);
+                    self.append(body);
                     self.0.push(Op::Always);
                     let rescue_at = self.0.len();
-                    self.lay(rescue);
+                    self.append(rescue);
                     self.0.push(Op::Always);
                     self.0[open] = Op::Open {
                         rescue: (!rescue.is_empty()).then_some(rescue_at),
                         always: self.0.len(),
                     };
-                    self.lay(always);
+                    self.append(always);
                     self.0.push(Op::Close);
                 }
             }

@@ -148,7 +148,7 @@ fn connect(
 ) {
     let mut fence = None;
     // The nodes above that nothing waits for yet. Waiting for these is waiting for everything above.
-    let mut loose: Vec<usize> = Vec::new();
+    let mut without_successor: Vec<usize> = Vec::new();
     for (node, written) in nodes.iter().enumerate() {
         let mut find = |id: &String| {
             let found = ids.get(id).copied();
@@ -162,7 +162,7 @@ fn connect(
         };
         let mut before: Vec<usize> = match &written.after {
             Some(after) => after.iter().filter_map(&mut find).collect(),
-            None => loose.clone(),
+            None => without_successor.clone(),
         };
         if let Some(fence) = fence
             && before.iter().all(|earlier| *earlier < fence)
@@ -171,8 +171,8 @@ fn connect(
         }
         before.sort_unstable();
         before.dedup();
-        loose.retain(|earlier| before.binary_search(earlier).is_err());
-        loose.push(node);
+        without_successor.retain(|earlier| before.binary_search(earlier).is_err());
+        without_successor.push(node);
         for earlier in before {
             dag.add_edge(NodeIndex::new(earlier), NodeIndex::new(node), Edge::After);
         }

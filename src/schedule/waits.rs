@@ -46,7 +46,7 @@ impl Schedule {
         for &host in hosts {
             match self.state(host, node) {
                 State::Done => {}
-                State::Bad => watch.failed_on = watch.failed_on.or(Some(host)),
+                State::Failed => watch.failed_on = watch.failed_on.or(Some(host)),
                 State::Pending | State::Running => {
                     watch.unsettled += 1;
                     self.waits.watched[host].push((node, id));
@@ -75,10 +75,11 @@ impl Schedule {
 
     /// Whether `peer` has done all that it will ever do of what is ordered before `place`.
     pub fn has_reached(&self, peer: usize, place: &Place) -> bool {
-        let is_settled = |node: usize| matches!(self.state(peer, node), State::Done | State::Bad);
+        let is_settled =
+            |node: usize| matches!(self.state(peer, node), State::Done | State::Failed);
         let is_there = |lane: &LaneId| {
             let lane = &self.lanes[*lane];
-            lane.node == place.node && *self.stations[lane.station].place >= *place
+            lane.node == place.node && *self.step_occupancies[lane.occupancy].place >= *place
         };
         (is_settled(place.node) || self.hosts[peer].lanes.iter().any(is_there))
             && self.graph.links[place.node]
@@ -90,10 +91,10 @@ impl Schedule {
 
     /// Whether every step that is still to end, on any host, is certain to be ordered after `place`.
     pub fn is_past(&self, place: &Place) -> bool {
-        let front = &self.fronts[place.node];
+        let node_occupancy = &self.node_occupancies[place.node];
         self.graph.is_chain
-            && front.outside == 0
-            && front
+            && node_occupancy.outside == 0
+            && node_occupancy
                 .occupied
                 .first_key_value()
                 .is_none_or(|(first, _)| **first > *place)
@@ -101,7 +102,7 @@ impl Schedule {
 
     /// Whether the lane has to wait for an [`Event::Wake`]: until `peer` has reached the lane's step.
     pub fn await_peer(&mut self, lane: LaneId, peer: usize) -> bool {
-        let place = &self.stations[self.lanes[lane].station].place;
+        let place = &self.step_occupancies[self.lanes[lane].occupancy].place;
         if self.is_halted() || self.has_reached(peer, place) {
             return false;
         }
@@ -135,7 +136,7 @@ impl Schedule {
         for (_, id) in watched[host].extract_if(.., |(watched, _)| *watched == node) {
             let watch = &mut watches[id];
             watch.unsettled -= 1;
-            if state == State::Bad {
+            if state == State::Failed {
                 watch.failed_on = watch.failed_on.or(Some(host));
             }
             if watch.unsettled == 0 || watch.failed_on.is_some() {

@@ -27,8 +27,8 @@ pub enum Unavailable {
 }
 
 impl From<Unavailable> for Abort {
-    fn from(hold: Unavailable) -> Self {
-        Self(Rc::new(hold))
+    fn from(unavailable: Unavailable) -> Self {
+        Self(Rc::new(unavailable))
     }
 }
 
@@ -55,7 +55,7 @@ pub struct View {
     pub context: Option<Arc<Context>>,
     pub host: Option<HostId>,
     /// A delegate that is in no inventory has no `host`, but the variables of the group `all`.
-    pub stranger: bool,
+    pub is_outside_inventory: bool,
     /// Without one, everything that has been written is seen.
     pub viewpoint: Option<Viewpoint>,
     pub locals: Option<Rc<Locals>>,
@@ -76,7 +76,7 @@ impl View {
             play: play.cloned(),
             context: None,
             host,
-            stranger: false,
+            is_outside_inventory: false,
             viewpoint: None,
             locals: None,
             pending: None,
@@ -119,7 +119,7 @@ impl View {
         }
         Ok(Self {
             host,
-            stranger: host.is_none(),
+            is_outside_inventory: host.is_none(),
             pending: None,
             ..self.clone()
         })
@@ -129,7 +129,7 @@ impl View {
     pub fn given(&self, name: &str) -> Result<Option<Value>, template::Error> {
         let value = match self
             .find(name)
-            .map_err(|hold| template::Error::Aborted(hold.into()))?
+            .map_err(|unavailable| template::Error::Aborted(unavailable.into()))?
         {
             None => None,
             Some(Var::Data(value) | Var::Secret(value, _)) => Some(value),
@@ -313,7 +313,7 @@ impl View {
         let inventory = self.run.inventory.borrow();
         let layers = match self.host {
             Some(host) => Some(inventory.layers(host)),
-            None if self.stranger => Some(inventory.layers_of_all().map(Rc::from)),
+            None if self.is_outside_inventory => Some(inventory.layers_of_all().map(Rc::from)),
             None => None,
         };
         let layers = layers.transpose().map_err(Unavailable::Broken)?;

@@ -58,7 +58,7 @@ impl TaskVars {
     }
 
     /// Takes over what a task wrote. With a place, only what is ordered after that place sees it.
-    pub fn absorb(&mut self, task: &Self, at: Option<&Rc<Place>>) {
+    pub fn merge_from(&mut self, task: &Self, at: Option<&Rc<Place>>) {
         for (name, versions) in &task.names {
             for version in versions {
                 self.insert(

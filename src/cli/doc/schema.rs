@@ -4,7 +4,7 @@
 use pvbook_converge::Spec;
 use serde_json::{Map, Value as Json, json};
 
-use crate::playbook::keywords::{self, KEYWORDS, Keyword, Places, Takes};
+use crate::playbook::keywords::{self, KEYWORDS, Keyword, KeywordType, Places};
 use crate::playbook::{DIRECTIVES, Directive};
 
 type Properties = Map<String, Json>;
@@ -106,12 +106,12 @@ fn keyword_schema(keyword: &Keyword) -> Json {
         ("roles", _) => list("role"),
         ("vars_prompt", _) => list("prompt"),
         ("loop_control", _) => json!({"allOf": [refer("loop_control")]}),
-        (_, Takes::Flag) => lenient(&json!({"type": "boolean"})),
-        (_, Takes::Count | Takes::Number) => lenient(&json!({"type": "number"})),
-        (_, Takes::Text) => lenient(&json!({"type": "string"})),
-        (_, Takes::Choice(choices)) => lenient(&json!({"enum": choices})),
-        (_, Takes::Conditions) => json!({"type": ["string", "boolean", "array", "null"]}),
-        (_, Takes::Other) => json!({}),
+        (_, KeywordType::Flag) => lenient(&json!({"type": "boolean"})),
+        (_, KeywordType::Count | KeywordType::Number) => lenient(&json!({"type": "number"})),
+        (_, KeywordType::Text) => lenient(&json!({"type": "string"})),
+        (_, KeywordType::Choice(choices)) => lenient(&json!({"enum": choices})),
+        (_, KeywordType::Conditions) => json!({"type": ["string", "boolean", "array", "null"]}),
+        (_, KeywordType::Other) => json!({}),
     };
     schema["description"] = keyword.about.into();
     schema

@@ -29,7 +29,7 @@ enum Action {
         #[command(flatten)]
         files: Files,
         #[command(flatten)]
-        sealing: Sealing,
+        encryption: EncryptionFlags,
     },
     /// Decrypt files in place
     Decrypt {
@@ -61,7 +61,7 @@ enum Action {
         #[arg(short, long, alias = "stdin-name")]
         name: Option<String>,
         #[command(flatten)]
-        sealing: Sealing,
+        encryption: EncryptionFlags,
     },
 }
 
@@ -76,7 +76,7 @@ struct Files {
 }
 
 #[derive(clap::Args)]
-struct Sealing {
+struct EncryptionFlags {
     /// Which of several vault ids to encrypt with
     #[arg(long, value_name = "ID")]
     encrypt_vault_id: Option<String>,
@@ -87,8 +87,8 @@ struct Sealing {
 pub fn run(args: &Args) -> Result<Exit, Failure> {
     let settings = super::settings()?;
     match &args.action {
-        Action::Encrypt { files, sealing } => {
-            let key = sealing.key(&settings)?;
+        Action::Encrypt { files, encryption } => {
+            let key = encryption.key(&settings)?;
             files.convert("Encrypted", &|plain| {
                 if is_encrypted(plain) {
                     Err("it is already encrypted".into())
@@ -117,9 +117,9 @@ pub fn run(args: &Args) -> Result<Exit, Failure> {
         Action::EncryptString {
             text,
             name,
-            sealing,
+            encryption,
         } => {
-            let key = sealing.key(&settings)?;
+            let key = encryption.key(&settings)?;
             let plain = match text {
                 Some(text) => text.clone().into(),
                 None if std::io::stdin().is_terminal() => {
@@ -170,7 +170,7 @@ fn keys(passwords: &Passwords, settings: &Settings, prompt: Prompt) -> Result<Ve
     Ok(keys)
 }
 
-impl Sealing {
+impl EncryptionFlags {
     fn key(&self, settings: &Settings) -> Result<Key, Failure> {
         let mut keys = keys(&self.passwords, settings, Prompt::Twice)?;
         let known = keys.iter().map(Key::name).collect::<Vec<_>>().join(", ");

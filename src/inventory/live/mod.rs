@@ -90,12 +90,12 @@ pub(super) async fn load(
             .await
             .map_err(unreadable)?;
     }
-    let mut namesakes: HashMap<&str, usize> = HashMap::new();
+    let mut guests_by_name: HashMap<&str, usize> = HashMap::new();
     for (guest, _) in &kept {
-        *namesakes.entry(&guest.name).or_default() += 1;
+        *guests_by_name.entry(&guest.name).or_default() += 1;
     }
     for (guest, vars) in kept {
-        let shared = namesakes.get(guest.name.as_str()) > Some(&1)
+        let shared = guests_by_name.get(guest.name.as_str()) > Some(&1)
             || cluster.nodes.iter().any(|n| n.name == guest.name);
         builder.guest(guest, vars, shared)?;
     }

@@ -134,7 +134,7 @@ impl Parser<'_, '_> {
                 .into_iter()
                 .flat_map(|group| group.parents)
             {
-                self.reader.graph.adopt(parent, self.group)?;
+                self.reader.graph.add_child(parent, self.group)?;
             }
         }
         Ok(())
@@ -155,7 +155,7 @@ impl Parser<'_, '_> {
         let parent = self.group;
         match self.reader.graph.group(name) {
             Some(child) => {
-                self.reader.graph.adopt(parent, child)?;
+                self.reader.graph.add_child(parent, child)?;
             }
             None => self.await_declaration(name, at).parents.push(parent),
         }
@@ -263,7 +263,7 @@ mod tests {
                 Ok(()) => accepted += 1,
                 Err(error) => assert!(error.render().contains("hosts:"), "{text:?}"),
             }
-            graph.settle();
+            graph.finish_groups();
             assert_eq!(
                 graph.members(ALL).len(),
                 graph.host_ids().count(),

@@ -74,7 +74,7 @@ fn read_group(reader: &mut Reader<'_>, group: GroupId, body: &Node) -> Result<()
                 "children" => {
                     for child in list()? {
                         let child = reader.graph.add_group(name(child)?)?;
-                        reader.graph.adopt(group, child)?;
+                        reader.graph.add_child(group, child)?;
                     }
                 }
                 "vars" => {

@@ -56,7 +56,7 @@ fn group(reader: &mut Reader<'_>, name: &Node, body: &Node) -> Result<GroupId, D
             ("children", Some(child)) => {
                 let child = reader.graph.add_group(one_name(child, value)?);
                 child
-                    .and_then(|child| reader.graph.adopt(id, child))
+                    .and_then(|child| reader.graph.add_child(id, child))
                     .map_err(|error| error.at(value.span()))?;
             }
             ("children", None) => {
@@ -64,7 +64,7 @@ fn group(reader: &mut Reader<'_>, name: &Node, body: &Node) -> Result<GroupId, D
                     let child = group(reader, key, body)?;
                     reader
                         .graph
-                        .adopt(id, child)
+                        .add_child(id, child)
                         .map_err(|error| error.at(key.span()))?;
                 }
             }

@@ -6,7 +6,7 @@ use serde_json::json;
 
 use crate::inventory::HostId;
 use crate::playbook::{Item, Need};
-use crate::report::{Event, Finished, Status, TaskInfo, UnitId, Wait};
+use crate::report::{Event, Finished, Status, TaskInfo, TaskRunId, Wait};
 use crate::run::outcome::Outcome;
 use crate::run::render::evaluator::Evaluator;
 use crate::run::render::stop::Stop;
@@ -307,7 +307,7 @@ fn finished_for_node(
         name: batch.vars.graph.node(node).label.clone(),
         ..TaskInfo::default()
     };
-    let unit = UnitId(batch.play.engine.next_number());
+    let unit = TaskRunId(batch.play.engine.next_number());
     Box::new(Finished::new(
         unit,
         batch.name(slot),

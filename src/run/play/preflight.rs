@@ -10,7 +10,7 @@ use pvbook_converge::{Error, Kind, Mode, Spec, Upcoming};
 
 use crate::inventory::HostId;
 use crate::playbook::{Action, Args, Item, Meta, Task};
-use crate::report::{Event, Finished, Status, UnitId};
+use crate::report::{Event, Finished, Status, TaskRunId};
 use crate::run::builtin_specs;
 use crate::run::outcome::Outcome;
 use crate::run::render::arguments::module_arguments;
@@ -179,7 +179,7 @@ fn report(play: &PlayRun, host: HostId, step: &TaskStep, error: &Error, secrets:
     let blamed = blame::explain(error, &step.task, &eval, secrets);
     let mut outcome = Outcome::of([("changed", false.into()), ("preflight", true.into())]);
     outcome.fail(secrets.mask(&error.to_string()));
-    let unit = UnitId(engine.next_number());
+    let unit = TaskRunId(engine.next_number());
     let info = step.info.borrow().clone();
     let mut finished = Finished::new(
         unit,

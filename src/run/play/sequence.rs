@@ -288,7 +288,7 @@ async fn run_batches(
             break;
         }
         play_run.announce(&hosts, tasks);
-        let tolerance = match max_fail_percentage {
+        let max_failures = match max_fail_percentage {
             Some(share) => (share * all.len() as f64 / 100.0) as usize,
             None => usize::MAX,
         };
@@ -296,7 +296,7 @@ async fn run_batches(
             play_run.graph.clone(),
             play_run.bodies.clone(),
             hosts.len(),
-            tolerance,
+            max_failures,
         );
         let vars = BatchVars::new(
             hosts,
@@ -307,7 +307,7 @@ async fn run_batches(
         let batch = Rc::new(Batch::new(play_run, number, vars));
         run_batch(&batch).await;
         let lost = close_batch(play_run, &batch);
-        if batch.vars.schedule.borrow().is_doomed() || lost == all.len() {
+        if batch.vars.schedule.borrow().has_fatal_failure() || lost == all.len() {
             if number + 1 < batches.len() || lost < all.len() {
                 play_run.engine.sink.emit(Event::Notice(
                     "stopping: these failures end the run for every host".into(),

@@ -37,8 +37,8 @@ impl From<Diagnostic> for Stop {
 }
 
 impl From<Unavailable> for Stop {
-    fn from(hold: Unavailable) -> Self {
-        match hold {
+    fn from(unavailable: Unavailable) -> Self {
+        match unavailable {
             Unavailable::Peer(slot) => Self::Peer(slot),
             Unavailable::Undetermined(name) => {
                 Self::Undetermined(format!("it depends on `{name}`, which is undetermined"))

@@ -6,11 +6,11 @@ use std::sync::Arc;
 
 use pvbook_converge::Progress;
 
-use crate::report::{Event, Sink, TaskInfo, UnitId, Wait};
+use crate::report::{Event, Sink, TaskInfo, TaskRunId, Wait};
 use crate::secrets::TaskSecrets;
 
 pub struct TaskReporter {
-    pub id: UnitId,
+    pub id: TaskRunId,
     pub host: Arc<str>,
     pub info: Rc<TaskInfo>,
     pub secrets: Rc<TaskSecrets>,
@@ -30,7 +30,7 @@ impl TaskReporter {
     ) -> Self {
         let [idle, started] = [false; 2].map(Cell::new);
         Self {
-            id: UnitId(id),
+            id: TaskRunId(id),
             host,
             info,
             secrets,

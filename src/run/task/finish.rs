@@ -111,7 +111,7 @@ fn keep_on_host(call: &TaskCall, host: HostId, new: &TaskVars) -> Result<(), Dia
     let play = &call.batch.play;
     let at = batch.slot(host).map(|_| &call.place);
     call.engine().vars.write(host, |written| {
-        written.absorb(new, at);
+        written.merge_from(new, at);
         written.forget_replaced(new, &|place| batch.schedule.borrow().is_past(place));
     });
     // The name of a file in `vars_files` may use a fact.
@@ -144,7 +144,7 @@ fn set_rescue_variables(call: &TaskCall, outcome: &Outcome) {
     }
     call.engine()
         .vars
-        .write(call.host, |own| own.absorb(&written, Some(&call.place)));
+        .write(call.host, |own| own.merge_from(&written, Some(&call.place)));
 }
 
 fn notify_handlers(call: &TaskCall, outcome: &mut Outcome, status: Status) {

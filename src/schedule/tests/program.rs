@@ -23,7 +23,7 @@ pub struct Task {
 
 pub struct Program {
     pub hosts: usize,
-    pub tolerance: usize,
+    pub max_failures: usize,
     pub nodes: Vec<Node>,
     /// For each node, all that the user said must come first on the same host.
     pub before: Vec<Vec<usize>>,
@@ -45,7 +45,7 @@ impl Program {
         let hosts = rng.usize(1..6);
         let mut program = Self {
             hosts,
-            tolerance: if harsh { rng.usize(0..8) } else { usize::MAX },
+            max_failures: if harsh { rng.usize(0..8) } else { usize::MAX },
             nodes: Vec::new(),
             before: Vec::new(),
             bodies: Vec::new(),

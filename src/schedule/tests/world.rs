@@ -51,7 +51,7 @@ impl<'a> World<'a> {
         let mut world = Self {
             program,
             seed,
-            schedule: Schedule::new(program.graph(), bodies, program.hosts, program.tolerance),
+            schedule: Schedule::new(program.graph(), bodies, program.hosts, program.max_failures),
             gates: Gates::default(),
             active: Vec::new(),
             steps: vec![vec![Vec::new(); program.nodes.len()]; program.hosts],
@@ -77,9 +77,11 @@ impl<'a> World<'a> {
         assert!(world.active.is_empty(), "seed {seed}: jobs wait for ever");
         let stuck = world
             .schedule
-            .fronts
+            .node_occupancies
             .iter()
-            .any(|front| front.outside > 0 || !front.occupied.is_empty());
+            .any(|node_occupancy| {
+                node_occupancy.outside > 0 || !node_occupancy.occupied.is_empty()
+            });
         assert!(
             !stuck || world.schedule.is_halted(),
             "seed {seed}: hosts are stuck at a barrier"

@@ -131,7 +131,7 @@ fn number(option: &Arg) -> Res<Option<i64>> {
 }
 
 /// Stops a simulated run's lookup before it reaches outside.
-fn real_world(would: &str) -> Res<()> {
+fn refuse_if_simulated(would: &str) -> Res<()> {
     if !evaluation::current()?.simulated {
         return Ok(());
     }

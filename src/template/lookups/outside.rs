@@ -5,7 +5,7 @@ use std::process::{Command, Stdio};
 
 use minijinja::Value;
 
-use super::{Table, as_lossy_text, real_world};
+use super::{Table, as_lossy_text, refuse_if_simulated};
 use crate::secrets::{self, TaskSecrets};
 use crate::template::error::{Res, fail};
 use crate::template::evaluation::{self, shown};
@@ -32,7 +32,7 @@ pub const LOOKUPS: Table = &[
 ];
 
 fn shell(command: &Value) -> Res<String> {
-    real_world("start programs")?;
+    refuse_if_simulated("start programs")?;
     let mut shell = Command::new("/bin/sh");
     shell
         .arg("-c")

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use minijinja::Value;
 
-use super::{Table, as_lossy_text, inline_options, loops, number, read_bytes, real_world};
+use super::{Table, as_lossy_text, inline_options, loops, number, read_bytes, refuse_if_simulated};
 use crate::template::args::Args;
 use crate::template::error::{Res, fail};
 use crate::template::filters::{crypt, random_salt, string};
@@ -104,7 +104,7 @@ fn password(term: &Value, shared: &Args) -> Res {
     if let Some(path) = path
         && stored.as_ref() != Some(&line)
     {
-        real_world("write password files")?;
+        refuse_if_simulated("write password files")?;
         save(&path, &line, stored.is_some())
             .or_else(|error| fail(format!("cannot write {}: {error}", path.display())))?;
     }

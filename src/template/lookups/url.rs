@@ -9,7 +9,7 @@ use pvbook_pve::{Trust, http_client, root_cause};
 use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderName, HeaderValue, WWW_AUTHENTICATE};
 use reqwest::{Client, Response, StatusCode};
 
-use super::{as_lossy_text, real_world};
+use super::{as_lossy_text, refuse_if_simulated};
 use crate::template::args::Args;
 use crate::template::error::{Res, fail};
 use crate::template::{file, python, work};
@@ -36,7 +36,7 @@ pub(super) fn lookup(mut args: Args) -> Res<Vec<Value>> {
     let options = Options::take(&mut args)?;
     let mut found = Vec::new();
     for term in args.rest()? {
-        real_world("use the network")?;
+        refuse_if_simulated("use the network")?;
         work::charge(10 * file::READ_COST)?;
         let body = options
             .fetch_blocking(&python::text(&term)?)
