@@ -396,7 +396,7 @@ impl<'a> Walk<'a> {
         // As under `--sim`, so that loading runs no program.
         Templar::new(true).render(node, &scope).map_err(|error| match error {
             template::Error::Failed(error) => error,
-            template::Error::Undefined(error) | template::Error::Undetermined(error) => error.help(
+            template::Error::Undefined { problem: error, .. } | template::Error::Undetermined(error) => error.help(
                 "this is needed while loading, when only `vars`, `vars_files`, role variables and -e are known; \
                  `include_tasks` and `include_role` can use a host's variables",
             ),

@@ -69,7 +69,7 @@ impl Outcome {
                 self.set("undetermined", true);
                 self.set("msg", reason);
             }
-            Stop::Undefined(problem) | Stop::Failed(problem) => {
+            Stop::Undefined { problem, .. } | Stop::Failed(problem) => {
                 self.fail(problem.to_string());
                 self.diagnostic = Some(problem.or_at(span));
             }

@@ -13,8 +13,12 @@ use crate::source::{Diagnostic, Span};
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
     /// A variable, key or index does not exist.
-    #[error("{0}")]
-    Undefined(Diagnostic),
+    #[error("{problem}")]
+    Undefined {
+        problem: Diagnostic,
+        /// The variable or key, if it is known and is no secret.
+        name: Option<String>,
+    },
     #[error("{0}")]
     Failed(Diagnostic),
     /// A simulated run would have had to start a program, use the network or write a file.
@@ -27,7 +31,9 @@ pub enum Error {
 impl From<Error> for Diagnostic {
     fn from(error: Error) -> Self {
         match error {
-            Error::Undefined(found) | Error::Failed(found) | Error::Undetermined(found) => found,
+            Error::Undefined { problem: found, .. }
+            | Error::Failed(found)
+            | Error::Undetermined(found) => found,
             Error::Aborted(_) => Diagnostic::new(error.to_string()),
         }
     }

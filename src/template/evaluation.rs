@@ -104,7 +104,11 @@ pub fn enter<T>(
 impl Evaluation {
     fn explain(&self, fault: Fault) -> Error {
         let mut diagnostic = fault.0.diagnostic;
+        let mut missing_name = None;
         if let Some((name, among)) = fault.0.sought {
+            if matches!(among, Among::Variables(_)) || !self.read_secret.get() {
+                missing_name = name.as_str().map(str::to_owned);
+            }
             let candidates: Vec<String> = match among {
                 Among::Variables(scope) => self.names(scope).iter().map(Value::to_string).collect(),
                 Among::Keys(_) if self.read_secret.get() => Vec::new(),
@@ -118,7 +122,10 @@ impl Evaluation {
             diagnostic = diagnostic.suggest(name.as_str().unwrap_or_default(), candidates);
         }
         match fault.0.class {
-            Class::Undefined => Error::Undefined(diagnostic),
+            Class::Undefined => Error::Undefined {
+                problem: diagnostic,
+                name: missing_name,
+            },
             Class::Undetermined => Error::Undetermined(diagnostic),
             Class::Failed | Class::Aborted => Error::Failed(diagnostic),
         }

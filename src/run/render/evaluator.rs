@@ -38,13 +38,15 @@ impl Evaluator {
     /// Turns the templar's error into ours.
     pub fn or_stop<T>(&self, result: Result<T, template::Error>) -> Result<T, Stop> {
         result.map_err(|error| match error {
-            template::Error::Undefined(problem) if self.view.unknown_vars() == UnknownVars::Any => {
+            template::Error::Undefined { problem, .. }
+                if self.view.unknown_vars() == UnknownVars::Any =>
+            {
                 Stop::Undetermined(format!(
                     "{}, but an undetermined task may define it",
                     problem.message
                 ))
             }
-            template::Error::Undefined(problem) => Stop::Undefined(problem),
+            template::Error::Undefined { problem, name } => Stop::Undefined { problem, name },
             template::Error::Failed(problem) => Stop::Failed(problem),
             template::Error::Undetermined(problem) => Stop::Undetermined(problem.message.clone()),
             template::Error::Aborted(abort) => abort

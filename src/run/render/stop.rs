@@ -9,7 +9,11 @@ pub enum Stop {
     /// It reads the host in this slot, and is to be tried again when that host has come as far.
     Peer(usize),
     Undetermined(String),
-    Undefined(Diagnostic),
+    Undefined {
+        problem: Diagnostic,
+        /// The variable or key that does not exist, if it is known.
+        name: Option<String>,
+    },
     Failed(Diagnostic),
     /// The run was interrupted, or the play ended, before the task did anything.
     Cancelled,
@@ -23,7 +27,7 @@ impl Stop {
     /// For a place where there is no task to be undetermined and no peer to wait for.
     pub fn into_diagnostic(self) -> Diagnostic {
         match self {
-            Self::Undefined(problem) | Self::Failed(problem) => problem,
+            Self::Undefined { problem, .. } | Self::Failed(problem) => problem,
             Self::Undetermined(reason) => Diagnostic::new(reason),
             Self::Peer(_) | Self::Cancelled => Diagnostic::new("interrupted"),
         }

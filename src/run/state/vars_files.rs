@@ -42,7 +42,7 @@ impl VarsFiles {
         for entry in &play.play.vars_files {
             match self.first_found(&eval, play, entry) {
                 Ok(vars) => play.files.borrow_mut().entry(host).or_default().push(vars),
-                Err(Stop::Undefined(_)) if facts_may_come => {}
+                Err(Stop::Undefined { .. }) if facts_may_come => {}
                 // A host's own variables may choose another file.
                 Err(_) if host.is_none() && !entry.is_literal() => {}
                 Err(Stop::Undetermined(_)) => {

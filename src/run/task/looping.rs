@@ -62,7 +62,7 @@ pub async fn run_loop(call: &TaskCall, looping: &Loop) -> Outcome {
 
 /// As in Ansible, a loop over something undefined is no error where `when` is false.
 async fn without_items(call: &TaskCall, stop: Stop) -> Outcome {
-    if matches!(stop, Stop::Undefined(_) | Stop::Undetermined(_))
+    if matches!(stop, Stop::Undefined { .. } | Stop::Undetermined(_))
         && let Ok(Some(condition)) = call
             .evaluate(|| call.eval.first_false(&call.task.context.when))
             .await

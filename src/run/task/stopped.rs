@@ -1,5 +1,7 @@
 //! The outcome of a task that could not be rendered, and what follows from that for later tasks.
 
+use pvbook_converge::Map;
+
 use super::call::TaskCall;
 use crate::playbook::Action;
 use crate::run::outcome::Outcome;
@@ -10,7 +12,6 @@ use crate::run::render::unknown::mark_unknown;
 use crate::source::Diagnostic;
 use crate::template;
 use crate::vars::TaskVars;
-use crate::yaml::Node;
 
 pub fn stopped_outcome(call: &TaskCall, stop: Stop, eval: &Evaluator) -> Outcome {
     if matches!(stop, Stop::Undetermined(_)) {
@@ -18,7 +19,13 @@ pub fn stopped_outcome(call: &TaskCall, stop: Stop, eval: &Evaluator) -> Outcome
         pass_over(call, eval);
     }
     let stop = match stop {
-        Stop::Undefined(problem) => Stop::Undefined(hint_at_race(call, problem)),
+        Stop::Undefined {
+            problem,
+            name: Some(name),
+        } => Stop::Undefined {
+            problem: hint_at_race(call, problem, &name),
+            name: Some(name),
+        },
         other => other,
     };
     Outcome::stopped(stop, &call.task.span)
@@ -29,28 +36,25 @@ fn pass_over(call: &TaskCall, eval: &Evaluator) {
     let Action::Module(spec, args) = &call.task.action else {
         return;
     };
-    // As a simulation does, so that no lookup runs for a task that might not.
-    let rendered = |node: &Node| template::Templar::new(true).render(node, &eval.scope).ok();
-    let known = |node: &Node| rendered(node).map(|value| template::to_json(&value));
-    let value = |node: &Node| known(node).unwrap_or_else(|| node.text().into());
-    let args = args
-        .named
-        .named()
-        .map(|(name, _, node)| (name.to_owned(), value(node)))
-        .collect();
+    // Render as a simulation does, so that no lookup runs for a task that might not run itself.
+    let templar = template::Templar::new(true);
+    let mut rendered = Map::new();
+    for (name, _, node) in args.named.named() {
+        let value = match templar.render(node, &eval.scope) {
+            Ok(value) => template::to_json(&value),
+            Err(_) => node.text().into(),
+        };
+        rendered.insert(name.to_owned(), value);
+    }
     call.engine()
         .executor
-        .pass_over(spec, &args, &call.reporter.host);
+        .pass_over(spec, &rendered, &call.reporter.host);
 }
 
 /// Explains an undefined variable that a task on another branch sets, whether or not that has run yet.
-fn hint_at_race(call: &TaskCall, problem: Diagnostic) -> Diagnostic {
+fn hint_at_race(call: &TaskCall, problem: Diagnostic, name: &str) -> Diagnostic {
     let graph = &call.batch.vars.graph;
     let here = call.place.node;
-    let words: Vec<&str> = problem
-        .message
-        .split(|c: char| !c.is_alphanumeric() && c != '_')
-        .collect();
     let top_level = outline::top_level(&call.batch.play.vars.play);
     for (node, top) in top_level.iter().enumerate() {
         let TopLevel::Item(item) = top else {
@@ -61,7 +65,7 @@ fn hint_at_race(call: &TaskCall, problem: Diagnostic) -> Diagnostic {
         }
         let mut writes = TaskVars::default();
         item.each_task(&mut |task| mark_unknown(task, &mut writes));
-        if let Some(name) = words.iter().find(|word| writes.has(word)) {
+        if writes.has(name) {
             let other = graph.node(node);
             let fix = match &other.id {
                 Some(id) => format!("add `{id}` to this task's `after`"),

@@ -58,3 +58,21 @@ fn a_check_of_a_module_points_at_the_argument_that_it_blames() {
         .exits(1)
         .says("--> site.yml:4:32");
 }
+
+#[test]
+fn an_undefined_variable_names_the_unordered_task_that_sets_it() {
+    let run = |variable: &str| {
+        let playbook = format!(
+            "
+            - hosts: a
+              strategy: graph
+              tasks:
+                - {{id: setter, after: [], set_fact: {{port: 1, undefined: 2}}}}
+                - {{after: [], debug: {{msg: '{{{{ {variable} }}}}'}}}}
+            "
+        );
+        super::project(&playbook).run("run site.yml").exits(2)
+    };
+    run("port").says("add `setter` to this task's `after`");
+    run("other").never_says("`setter`");
+}

@@ -26,7 +26,7 @@ pub fn debug(args: &Args, eval: &Evaluator, verbosity: u8) -> Result<Outcome, St
         (Some(_), Some(_)) => return Err(Stop::failed("`debug` takes `msg` or `var`, not both")),
         (Some(var), None) => {
             let value = match eval.or_stop(eval.templar().evaluate(var, &eval.scope)) {
-                Err(Stop::Undefined(problem)) => {
+                Err(Stop::Undefined { problem, .. }) => {
                     format!("VARIABLE IS NOT DEFINED! ({})", problem.message).into()
                 }
                 value => template::to_json(&value?),
