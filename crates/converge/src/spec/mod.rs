@@ -4,6 +4,7 @@ mod coerce;
 mod known_args;
 mod node_commands;
 mod param;
+mod rejection;
 
 use std::sync::OnceLock;
 
@@ -39,6 +40,17 @@ pub struct ArgProblem {
     pub blame: Blame,
     pub message: String,
     pub help: Option<String>,
+}
+
+impl From<Error> for ArgProblem {
+    fn from(error: Error) -> Self {
+        Self {
+            argument: None,
+            blame: error.blame().clone(),
+            message: error.message().to_owned(),
+            help: error.fix().map(str::to_owned),
+        }
+    }
 }
 
 type Decoded<T> = std::result::Result<T, serde_path_to_error::Error<serde_json::Error>>;
@@ -210,6 +222,14 @@ impl Spec {
         self.decode(literal, templated).err().unwrap_or_default()
     }
 
+    /// For a hand-written `Deserialize` of flattened arguments. Unlike `serde::de::Error::custom`, it keeps the
+    /// error's help and the argument that it blames.
+    pub fn reject<E: serde::de::Error>(error: Error) -> E {
+        let plain = E::custom(&error);
+        rejection::keep(error);
+        plain
+    }
+
     /// Reads an engine built-in's arguments.
     pub fn parse<A: DeserializeOwned>(&self, args: Map) -> Result<A> {
         let (args, mut problems) = self.normalise(args, &[]);
@@ -261,15 +281,22 @@ impl Spec {
         // Serde stops at the first bad field, so each is set aside in turn to report them all.
         loop {
             let complete = problems.is_empty() && templated.is_empty();
-            match (self.build)(Json::Object(args.clone())) {
+            // One may be left over from arguments that were read some other way.
+            rejection::take();
+            let built = (self.build)(Json::Object(args.clone()));
+            if let Some(error) = rejection::take()
+                && built.is_err()
+            {
+                let context = format!("bad arguments for {}", self.name);
+                for error in error.split() {
+                    problems.push(error.context(&context).into());
+                }
+                return Err(problems);
+            }
+            match built {
                 Ok(Ok(module)) if problems.is_empty() => return Ok(module),
                 Ok(Err(error)) if complete => {
-                    problems.extend(error.split().iter().map(|error| ArgProblem {
-                        argument: None,
-                        blame: error.blame().clone(),
-                        message: error.message().to_owned(),
-                        help: error.fix().map(str::to_owned),
-                    }))
+                    problems.extend(error.split().into_iter().map(ArgProblem::from));
                 }
                 Ok(_) => {}
                 Err(error) if !complete && is_missing_argument(&error) => {}

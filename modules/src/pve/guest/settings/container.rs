@@ -1,7 +1,7 @@
 //! Where a container's settings differ from a VM's. The rules are those of pve-container's
 //! `check_ct_modify_config_perm` and `vmconfig_hotplug_pending`.
 
-use pvbook_converge::{Error, Guest, GuestKind, Map, Result};
+use pvbook_converge::{Error, Guest, GuestKind, Map, Result, Spec};
 use pvbook_pve::props::Props;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -77,7 +77,7 @@ impl CtSettings {
 impl<'de> Deserialize<'de> for CtSettings {
     fn deserialize<D: serde::Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
         let settings = Settings::parse_for(GuestKind::Container, Map::deserialize(from)?);
-        settings.map(Self).map_err(serde::de::Error::custom)
+        settings.map(Self).map_err(Spec::reject)
     }
 }
 

@@ -20,7 +20,8 @@ mod update;
 mod windows;
 
 use indexmap::{IndexMap, IndexSet};
-use pvbook_converge::{Error, Guest, GuestKind, Map, Result};
+use keys::Key;
+use pvbook_converge::{Error, Guest, GuestKind, Map, Result, Spec};
 use pvbook_pve::Secret;
 use pvbook_pve::props::Props;
 use schemars::JsonSchema;
@@ -29,7 +30,6 @@ use serde::Deserialize;
 pub(crate) use container::CtSettings;
 pub(crate) use context::{Context, bridge};
 pub(crate) use impact::in_effect;
-use keys::Key;
 pub(crate) use parse::public_keys;
 pub(crate) use rights::host_device;
 pub(crate) use update::{Update, report};
@@ -166,7 +166,7 @@ impl Settings {
 
 impl<'de> Deserialize<'de> for Settings {
     fn deserialize<D: serde::Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        Self::parse(Map::deserialize(from)?).map_err(serde::de::Error::custom)
+        Self::parse(Map::deserialize(from)?).map_err(Spec::reject)
     }
 }
 
