@@ -94,7 +94,9 @@ impl SessionFlags {
             self.play(job, settings, fallback_vars, simulation.as_ref(), signals)
                 .await
         });
-        simulation.map(Simulation::stop).transpose()?;
+        if let Some(simulation) = simulation {
+            simulation.stop()?;
+        }
         recap
     }
 

@@ -35,7 +35,9 @@ pub fn run(args: &Args) -> Result<Exit, Failure> {
         }
         check_variable_files(inventory, &playbooks)
     });
-    errors.extend(checked.err());
+    if let Err(error) = checked {
+        errors.push(error);
+    }
     load::refuse(&errors)?;
     report::source_warnings();
     for path in &args.paths {

@@ -140,11 +140,9 @@ impl Rules {
         mut vars: Vars,
     ) -> Result<Rc<Vars>, Diagnostic> {
         for name in super::MAGIC.into_iter().filter(|name| *name != "groups") {
-            vars.extend(
-                inventory
-                    .magic(host, name)
-                    .map(|value| (name.into(), Var::Data(value))),
-            );
+            if let Some(value) = inventory.magic(host, name) {
+                vars.insert(name.into(), Var::Data(value));
+            }
         }
         let mut vars = Rc::new(vars);
         let scope: Rc<dyn Scope> = vars.clone();

@@ -96,11 +96,10 @@ impl Inventory {
             hosts.extend(self.hosts());
         }
         for term in unions {
-            hosts.extend(
-                self.graph
-                    .host(term)
-                    .map_or_else(|| self.term(term, unmatched), |host| Ok(vec![host]))?,
-            );
+            hosts.extend(match self.graph.host(term) {
+                Some(host) => vec![host],
+                None => self.term(term, unmatched)?,
+            });
         }
         for term in filters {
             let (operator, rest) = term.split_at(1);

@@ -52,10 +52,10 @@ impl Walk<'_> {
             );
             return (None, key);
         }
-        let found = self
-            .loader
-            .find_action(&name)
-            .map_or_else(|| self.loader.unknown_action(&name, &span), Ok);
+        let found = match self.loader.find_action(&name) {
+            Some(found) => Ok(found),
+            None => self.loader.unknown_action(&name, &span),
+        };
         (
             self.ok(found).map(|found| Call {
                 name: name.into(),

@@ -91,7 +91,10 @@ impl Walk<'_> {
         let looping = self.looping(&fields, &with);
         let placeholder = |order: Order| {
             let name = fields.get("name").and_then(Node::text).map(str::to_owned);
-            top_level.then(|| Block::of(node.span(), name, order, Vec::new()).into())
+            if !top_level {
+                return None;
+            }
+            Some(Block::of(node.span(), name, order, Vec::new()).into())
         };
         let task = match call {
             Some(call) if place & IMPORT != 0 => {

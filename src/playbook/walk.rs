@@ -262,7 +262,9 @@ impl<'a> Walk<'a> {
                 Some(keyword) => {
                     self.check_keyword(name, keyword.takes, value);
                     let value = self.ok(keywords::convert(name, keyword.takes, value));
-                    fields.0.extend(value.map(|value| (keyword.name, value)));
+                    if let Some(value) = value {
+                        fields.0.push((keyword.name, value));
+                    }
                 }
             }
         }

@@ -187,9 +187,9 @@ impl Evaluation {
             .host(name)
             .map_err(|abort| self.aborted(abort))?;
         let id = found.map(|scope| self.add_scope(scope));
-        self.hosts
-            .borrow_mut()
-            .extend(id.map(|id| (name.to_owned(), id)));
+        if let Some(id) = id {
+            self.hosts.borrow_mut().insert(name.to_owned(), id);
+        }
         Ok(id)
     }
 
@@ -462,7 +462,9 @@ fn settle(value: &Value, depth: usize) -> Res<Option<Value>> {
         let mut entries = IndexMap::new();
         for (key, item) in python::loose_pairs(value)? {
             if !(lenient && is_missing(&item)) {
-                entries.extend(part(item)?.map(|item| (key, item)));
+                if let Some(item) = part(item)? {
+                    entries.insert(key, item);
+                }
             }
         }
         Ok(changed.then(|| Value::from_object(entries)))

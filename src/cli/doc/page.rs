@@ -160,7 +160,9 @@ impl Page {
             "{GENERATED}\n\n# {}\n\n{}\n",
             self.name, self.about
         )];
-        parts.extend(self.other_names().map(|names| names + "\n"));
+        if let Some(names) = self.other_names() {
+            parts.push(names + "\n");
+        }
         if !self.example.is_empty() {
             parts.push(format!("```yaml\n{}\n```\n", self.example.trim()));
         }

@@ -179,7 +179,9 @@ fn grants(identity: &str, needs: &[Need], paths: &BTreeSet<&str>) -> Vec<String>
                 quote(who)
             )
         };
-        lines.extend(token.map(|token| grant("tokens", token)));
+        if let Some(token) = token {
+            lines.push(grant("tokens", token));
+        }
         if user != "root@pam" {
             lines.push(
                 grant("users", user) + "   # unless the user has these already, as through a group",

@@ -125,7 +125,9 @@ impl Family {
                 .disks()
                 .map(|disk| format!("    {}: {}", disk.key, scalar(&with_unit(&disk.size)))),
         );
-        lines.extend(settings.first().map(|_| format!("  {prefix}:")));
+        if !settings.is_empty() {
+            lines.push(format!("  {prefix}:"));
+        }
         lines.extend(
             settings
                 .iter()

@@ -35,11 +35,9 @@ pub fn run(args: &Args) -> Result<Exit, Failure> {
         let mut files = Choices::fitting(&cluster).files();
         let mut next = vec!["pvbook doctor", "pvbook plan playbooks/fleet.yml"];
         let existing = existing::files(&cluster);
-        next.extend(
-            existing
-                .first()
-                .map(|_| "pvbook plan playbooks/existing.yml"),
-        );
+        if !existing.is_empty() {
+            next.push("pvbook plan playbooks/existing.yml");
+        }
         files.extend(existing);
         (files, next)
     } else {

@@ -141,10 +141,9 @@ impl Config {
     pub fn connection(&self, root: &Node) -> Result<(Connection, Vars), Diagnostic> {
         let mut given = Map::new();
         for name in Connection::VARIABLES {
-            given.extend(
-                self.rendered(root, name)?
-                    .map(|value| (name.to_owned(), value)),
-            );
+            if let Some(value) = self.rendered(root, name)? {
+                given.insert(name.to_owned(), value);
+            }
         }
         if self.dialect == Dialect::Community {
             given.extend(self.community_login(root)?);

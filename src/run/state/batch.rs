@@ -23,7 +23,8 @@ pub struct Batch {
     pub limits: RefCell<Limits>,
     pub watches: Watches,
     pub notifications: Notifications,
-    /// For a slot and a role that runs once: present when a task of it has run, true when it has ended.
+    /// The roles that run only once, by host slot and role. An entry is added when a task of the role has run on
+    /// the host, and becomes true when the role has ended.
     pub roles: RefCell<HashMap<(usize, usize), bool>>,
     /// The slots whose failure `meta: clear_host_errors` has cleared.
     pub errors_cleared: RefCell<HashSet<usize>>,
@@ -34,7 +35,8 @@ pub struct Batch {
     sleepers: RefCell<HashMap<LaneId, oneshot::Sender<()>>>,
 }
 
-/// For a node and a pattern: the watch on the batch's hosts, and a host that failed before the batch.
+/// What each `needs` waits for, by the needed node and the host pattern. That is the schedule's watch on the hosts of
+/// this batch, and a needed host that failed before this batch, if there is one.
 pub type Watches =
     RefCell<HashMap<(usize, Option<String>), Result<(WatchId, Option<HostId>), Diagnostic>>>;
 

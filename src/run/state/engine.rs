@@ -104,7 +104,7 @@ impl Engine {
         }
     }
 
-    /// A plan does not sit out the user's delays: nothing that it waits for would have started.
+    /// A plan does not sleep, because it has started nothing that a delay could wait for.
     pub async fn sleep(&self, seconds: f64) -> Result<(), Stop> {
         if seconds <= 0.0 || self.options.mode == Mode::Plan {
             return Ok(());

@@ -28,7 +28,7 @@ pub enum StepKind {
     RoleDone(usize),
 }
 
-/// What a step's tasks are there for.
+/// Why a task is in the play, which decides whether a host runs it.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Purpose {
     Task,
@@ -221,7 +221,8 @@ impl Program {
         self.step(StepKind::Task(Rc::new(step)), self.pace(task))
     }
 
-    /// Delegation can make a barrier too, but that depends on the batch.
+    /// Whether the hosts wait for each other at this task. `delegate_to` can make them wait too, but that depends on
+    /// the batch, so the dispatcher decides it.
     fn pace(&self, task: &Task) -> Pace {
         let context = &task.context;
         let groups = matches!(task.action, Action::Builtin(spec, _) if std::ptr::eq(spec, &builtin_specs::GROUP_BY));

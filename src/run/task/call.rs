@@ -244,9 +244,10 @@ fn info(step: &TaskStep, eval: &Evaluator) -> Rc<TaskInfo> {
     let task = &step.task;
     let mut info = step.info.borrow_mut();
     if let Some(node) = task.name.as_ref().filter(|name| !name.is_literal()) {
-        let name = eval
-            .name_to_show(node)
-            .map_or_else(|_| task.title(), |name| task.titled(&name));
+        let name = match eval.name_to_show(node) {
+            Ok(name) => task.titled(&name),
+            Err(_) => task.title(),
+        };
         if name != info.name {
             *info = Rc::new(TaskInfo {
                 name,

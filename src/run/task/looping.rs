@@ -159,7 +159,7 @@ impl LoopResults {
         whole.delegated_to = item.delegated_to.or(whole.delegated_to.take());
     }
 
-    /// A loop that has done some of its items must not pass for one that did all, nor for one that did none.
+    /// The outcome of an interrupted loop. If any item has run, the task fails and keeps the results so far.
     fn cut_short(self, cancelled: Outcome) -> Outcome {
         if self.results.is_empty() {
             return cancelled;

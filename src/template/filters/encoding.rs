@@ -138,10 +138,10 @@ pub const FILTERS: Table = &[
 ];
 
 pub fn bytes(value: &Value) -> Res<Vec<u8>> {
-    value.as_bytes().map_or_else(
-        || Ok(python::text(value)?.as_bytes().into()),
-        |bytes| Ok(bytes.into()),
-    )
+    match value.as_bytes() {
+        Some(bytes) => Ok(bytes.into()),
+        None => Ok(python::text(value)?.as_bytes().into()),
+    }
 }
 
 fn is_utf16(encoding: &str) -> Res<bool> {
@@ -212,9 +212,9 @@ fn url_split(value: &Value, args: Args) -> Res {
     ];
     match wanted.str_or("")? {
         "" => Ok(Value::from_pairs(parts)),
-        wanted => parts
-            .into_iter()
-            .find(|part| part.0 == wanted)
-            .map_or_else(|| fail("a URL has no such part"), |part| Ok(part.1)),
+        wanted => match parts.into_iter().find(|(name, _)| *name == wanted) {
+            Some((_, part)) => Ok(part),
+            None => fail("a URL has no such part"),
+        },
     }
 }

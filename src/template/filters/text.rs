@@ -235,7 +235,9 @@ fn word_wrap(value: &Value, args: Args) -> Res {
         let mut line: Vec<char> = Vec::new();
         let mut end_line = |line: &mut Vec<char>| {
             let text = line.drain(..).collect::<String>();
-            lines.extend(Some(text.trim_end().to_owned()).filter(|text| !text.is_empty()));
+            if !text.trim_end().is_empty() {
+                lines.push(text.trim_end().to_owned());
+            }
         };
         let on_hyphens = on_hyphens.flag(true)?;
         let same_chunk = |a: &char, b: &char| {

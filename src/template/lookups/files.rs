@@ -347,10 +347,10 @@ fn csv(term: &Value, shared: &Args) -> Res<Option<Value>> {
         }
         if c == '\n' && !quoted {
             if row.get(key_column) == Some(&key) {
-                return row.get(column).map_or_else(
-                    || fail("the row has no such column"),
-                    |cell| Ok(Some(cell.as_str().into())),
-                );
+                return match row.get(column) {
+                    Some(cell) => Ok(Some(cell.as_str().into())),
+                    None => fail("the row has no such column"),
+                };
             }
             row.clear();
         }

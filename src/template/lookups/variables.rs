@@ -27,7 +27,9 @@ pub const LOOKUPS: Table = &[
         for pattern in args.rest()? {
             let pattern = regex::compile(string(&pattern)?, regex::Flags::default(), "")?;
             for name in &names {
-                found.extend(regex::search(&pattern, string(name)?, 0)?.map(|_| name.clone()));
+                if regex::search(&pattern, string(name)?, 0)?.is_some() {
+                    found.push(name.clone());
+                }
             }
         }
         Ok(found)

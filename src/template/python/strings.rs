@@ -288,7 +288,9 @@ fn split<'t>(
                 found.push(word);
                 rest = after;
             }
-            found.extend(Some(rest).filter(|rest| !rest.is_empty()));
+            if !rest.is_empty() {
+                found.push(rest);
+            }
         }
     }
     if from_right {

@@ -1,4 +1,4 @@
-//! What `command`, `shell` and `script` share: their guards, their script and their result.
+//! What `command`, `shell` and `script` share: `creates`, `removes` and `chdir`, their script and their result.
 
 use jiff::{SignedDuration, ZonedDateTime};
 use pvbook_converge::{Change, Error, Json, Observer, Plan, Report, Result, Step};

@@ -120,10 +120,10 @@ impl Module for Setup {
             .map(|name| name.trim_start_matches('!'))
         {
             if !known().any(|subset| subset == name) {
-                let help = closest(name, known()).map_or_else(
-                    || "the main ones are all, min, network, hardware and virtual".to_owned(),
-                    |subset| format!("did you mean `{subset}`?"),
-                );
+                let help = match closest(name, known()) {
+                    Some(subset) => format!("did you mean `{subset}`?"),
+                    None => "the main ones are all, min, network, hardware and virtual".to_owned(),
+                };
                 return Err(
                     Error::invalid(format!("there is no subset of facts called `{name}`"))
                         .help(help),

@@ -150,7 +150,9 @@ impl Module for LineInFile {
         } else if !regexp && !search && self.line.is_none() {
             "one of line, search_string, or regexp is required with state=absent"
         } else {
-            self.regexp.as_deref().map(Pattern::line).transpose()?;
+            if let Some(source) = &self.regexp {
+                Pattern::line(source)?;
+            }
             return self.save.write_options().check();
         };
         Err(Error::invalid(problem))

@@ -20,9 +20,10 @@ static ORDINARY_MODE: LazyLock<u32> = LazyLock::new(|| {
 
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Privacy {
-    /// All permissions of the group, and of others, if they may not read the source.
+    /// The permission bits to withhold: all of the group's if it may not read the source, and likewise for others.
     closed: u32,
-    /// Somebody made it so. Under a strict umask, a copy of /etc/hosts is as private as a key.
+    /// Whether somebody chose the source's mode. A strict umask on this machine makes every file private, so such a
+    /// mode says nothing about the content.
     deliberate: bool,
 }
 

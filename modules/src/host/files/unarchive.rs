@@ -433,11 +433,11 @@ impl Module for Unarchive {
             None
         };
         if has_top && unpacks {
-            let again = self
+            let commands = self
                 .access
                 .for_new(Kind::Directory, dest.umask)?
                 .script(&dest.word());
-            top = Some(dest.change("set the owner and mode of", again, Vec::new()));
+            top = Some(dest.change("set the owner and mode of", commands, Vec::new()));
         }
         let mut report = Report::new()
             .with("dest", dest.path.as_str())

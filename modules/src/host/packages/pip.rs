@@ -411,7 +411,7 @@ impl Module for Pip {
                 .finish(|report, done| Ok(with_output(report, &done)))
                 .into());
         }
-        // Only the outcome tells, as pip reinstalls a directory or a repository every time.
+        // pip reinstalls a directory or a repository every time, so only the package list afterwards shows a change.
         let out_of_sight = self.installs_out_of_sight();
         let finish = move |report: Report, mut done: Vec<Done>| {
             let after = done

@@ -161,7 +161,7 @@ impl Cron {
         let entry = [format!("{MARKER}{}", self.name), job];
         let marked = |lines: &[String]| {
             let at = lines.iter().position(|line| *line == entry[0])?;
-            // If the job's line was deleted, what follows is another's.
+            // If somebody deleted the job's line, the next line is the marker of another job.
             let has_job = lines
                 .get(at + 1)
                 .is_some_and(|next| !next.starts_with(MARKER));

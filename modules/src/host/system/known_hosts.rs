@@ -72,7 +72,8 @@ impl<'a> Line<'a> {
         self.hosts.starts_with("|1|")
     }
 
-    /// A pattern counts only as it is spelt: a line for `*.example.com` is other hosts' too.
+    /// Whether the line is for this host. Patterns are not expanded, because a line for `*.example.com` also serves
+    /// other hosts and must not be removed for one of them.
     fn names(&self, name: &str) -> bool {
         match self
             .hosts

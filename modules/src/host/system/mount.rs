@@ -72,6 +72,14 @@ struct Mount {
     backup: bool,
 }
 
+enum Operation {
+    Mount,
+    Unmount,
+    Remount,
+    /// Unmounts one source and mounts another.
+    Replace,
+}
+
 impl Mount {
     fn entry(&self) -> Entry {
         let mut options = self
@@ -127,13 +135,13 @@ impl Mount {
         after
     }
 
-    /// The verb and the command that the running system needs. `old` is the table's entry.
+    /// What has to be done to the running system, with its command. `old` is the table's entry.
     fn action(
         &self,
         answer: &Answer,
         old: Option<&Entry>,
         fstab_changed: bool,
-    ) -> Result<Option<(&str, String)>> {
+    ) -> Result<Option<(Operation, String)>> {
         let new = self.entry();
         let path = quote(&self.path);
         let real = answer.get("real_path");
@@ -158,7 +166,7 @@ impl Mount {
         };
         Ok(match (self.state, &mounted) {
             (State::Mounted | State::Ephemeral, None) => Some((
-                "mount",
+                Operation::Mount,
                 format!(
                     "made=; [ -e {path} ] || {{ mkdir -p {path} && made=1; }} || exit\n\
                      {} || {{ [ -z \"$made\" ] || rmdir {path}; exit 1; }}",
@@ -171,7 +179,7 @@ impl Mount {
             {
                 // Network file systems refuse most changes of options while mounted.
                 Some((
-                    "remount",
+                    Operation::Remount,
                     format!(
                         "{} || {{ umount {path} && {}; }}",
                         remount(&new.options),
@@ -179,11 +187,12 @@ impl Mount {
                     ),
                 ))
             }
-            (State::Mounted, Some(_)) if old.is_some() => {
-                Some(("replace", format!("umount {path} && {}", mount(&new))))
-            }
+            (State::Mounted, Some(_)) if old.is_some() => Some((
+                Operation::Replace,
+                format!("umount {path} && {}", mount(&new)),
+            )),
             (State::Ephemeral, Some(now)) if same_source(now) => {
-                Some(("remount", remount(&new.options)))
+                Some((Operation::Remount, remount(&new.options)))
             }
             (State::Mounted | State::Ephemeral, Some(now)) => {
                 return Err(Error::failed(format!(
@@ -197,16 +206,16 @@ impl Mount {
                     Some(options) => remount(options),
                     None => format!("mount -o remount {path}"),
                 };
-                Some(("remount", command))
+                Some((Operation::Remount, command))
             }
             (State::Remounted, None) => {
                 let unlisted =
                     || answer.missing(format!("{} is neither mounted nor in the table", self.path));
-                Some(("mount", mount(old.ok_or_else(unlisted)?)))
+                Some((Operation::Mount, mount(old.ok_or_else(unlisted)?)))
             }
-            (State::Unmounted, Some(_)) => Some(("unmount", format!("umount {path}"))),
+            (State::Unmounted, Some(_)) => Some((Operation::Unmount, format!("umount {path}"))),
             (State::Absent, Some(_)) if fstab_changed || self.src.is_none() => {
-                Some(("unmount", format!("umount {path}")))
+                Some((Operation::Unmount, format!("umount {path}")))
             }
             _ => None,
         })
@@ -278,11 +287,12 @@ impl Module for Mount {
             .rfind(|old| self.is_this_mount(old));
         let mut work = PlannedSteps::default();
         // Mounting comes first: a line that cannot be mounted would stop the next boot.
-        if let Some((verb, command)) = self.action(&answer, old.as_ref(), before != after)? {
-            let (from, to) = match verb {
-                "mount" => ("unmounted", "mounted"),
-                "unmount" => ("mounted", "unmounted"),
-                _ => ("mounted", "remounted"),
+        if let Some((operation, command)) = self.action(&answer, old.as_ref(), before != after)? {
+            let (verb, from, to) = match operation {
+                Operation::Mount => ("mount", "unmounted", "mounted"),
+                Operation::Unmount => ("unmount", "mounted", "unmounted"),
+                Operation::Remount => ("remount", "mounted", "remounted"),
+                Operation::Replace => ("replace", "mounted", "remounted"),
             };
             work.add(
                 answer.step("mounts", format!("{verb} {}", self.path), script(&command)),

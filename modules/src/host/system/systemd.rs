@@ -186,7 +186,7 @@ impl Systemd {
                 transition(format!("{name} masked"), true, false),
             );
         }
-        // Static and generated units have no switch: they count as enabled if that is asked for.
+        // Static and generated units cannot be enabled or disabled. They satisfy `enabled: true` as they are.
         let fixed = matches!(boot.as_str(), "static" | "generated" | "transient");
         if fixed && self.enabled == Some(false) && self.masked != Some(true) {
             report = report.warn(format!(

@@ -43,7 +43,8 @@ pub fn assert(args: &Args, eval: &Evaluator) -> Result<Outcome, Stop> {
     Ok(outcome)
 }
 
-/// `that: "{{ checks }}"` stands for the conditions in that variable. As one condition, any list would hold.
+/// `that: "{{ checks }}"` stands for the conditions in that variable. Taken as a single condition, any list that is
+/// not empty would be true.
 fn conditions(that: &Node, eval: &Evaluator) -> Result<Node, Stop> {
     let inner = that
         .as_str()

@@ -34,7 +34,7 @@ pub fn debug(args: &Args, eval: &Evaluator, verbosity: u8) -> Result<Outcome, St
             let name = eval
                 .text(var)
                 .unwrap_or_else(|_| var.text().unwrap_or_default().to_owned());
-            // The status is read from the result, where a variable of such a name would pass for it.
+            // The task's status is read from its result, so a variable named `failed` must not become a key of it.
             let is_flag = [
                 "failed",
                 "changed",

@@ -144,7 +144,7 @@ impl Apt {
             return Err(answer.missing(format!("cannot install {deb}: {why}")));
         }
         if answer.get("status") == "0" {
-            // For a file, apt may plan to replace a version by itself, which only a broken package needs.
+            // Given a `.deb` file, apt may plan to reinstall the same version. Only a broken package needs that.
             let is_broken = |name: &str| unfinished.iter().any(|diff| diff.key == name);
             let mut diffs = transaction(&output);
             diffs.retain(|diff| diff.before != diff.after || is_broken(&diff.key));
