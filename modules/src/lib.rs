@@ -23,12 +23,6 @@ static FAMILIES: &[&[&Spec]] = &[
     host::facts::SPECS,
 ];
 
-/// Whether the guest's marker says that pvbook created it.
-pub fn made_by_pvbook(guest: &pvbook_converge::Guest) -> bool {
-    pve::guest::common::Description::of(guest)
-        .is_ok_and(|description| description.marker.is_some_and(|marker| marker.made))
-}
-
 /// Every built-in module.
 pub fn all() -> impl Iterator<Item = &'static Spec> {
     FAMILIES.iter().copied().flatten().copied()

@@ -1,6 +1,8 @@
 //! In a plan, the effects of the writes that were held back.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
+
+use pvbook_pve::Vmid;
 
 use crate::scope::ScopeMap;
 use crate::{Doubt, Effect, Json, Pve, Scope};
@@ -11,6 +13,8 @@ pub(crate) struct Forecast {
     effects: Vec<Effect>,
     /// For each scope, the positions of its effects.
     positions: ScopeMap<Vec<usize>>,
+    /// The ids of the guests that effects destroy. A later effect may give one to a new guest.
+    pub destroyed: BTreeSet<Vmid>,
     unknowns: Unknowns,
     facts: HashMap<String, Json>,
 }
@@ -37,6 +41,9 @@ impl Forecast {
             Effect::Unknown(scopes) => self.unknowns.add(scopes, module),
             Effect::Fact(key, value) => drop(self.facts.insert(key, value)),
             effect => {
+                if let Effect::DestroyGuest(guest) = &effect {
+                    self.destroyed.insert(guest.vmid);
+                }
                 for scope in effect.scopes() {
                     self.positions.entry(scope).push(self.effects.len());
                 }

@@ -52,6 +52,10 @@ pub use storages::{Copies, Storage};
 pub use task::{Caller, Done, Doubt, History, Progress, TaskState};
 pub use wait::{Deadline, Wait};
 
+/// In a forecast's results, stands for a value that only the run will tell, such as a new MAC address. A task that
+/// is given it is undetermined.
+pub const UNKNOWN: &str = "(undetermined)";
+
 /// A JSON value: the form of every argument and result.
 pub type Json = serde_json::Value;
 /// A JSON object, with its keys in order.

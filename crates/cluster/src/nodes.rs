@@ -50,13 +50,19 @@ impl Pve<'_> {
     }
 
     pub(crate) async fn nodes_within(&self, age: Duration) -> Result<Vec<Node>> {
-        read_nodes(&*self.shared_within(age, "/nodes", &[]).await?)
+        self.note_nodes(&*self.shared_within(age, "/nodes", &[]).await?)
+    }
+
+    fn note_nodes(&self, reply: &Json) -> Result<Vec<Node>> {
+        let nodes = read_nodes(reply)?;
+        self.cluster().placements.borrow_mut().note_nodes(&nodes);
+        Ok(nodes)
     }
 
     /// Checks that the cluster has this node.
     pub async fn node(&self, typed: &str) -> Result<Node> {
         self.pick("/nodes", &[], |reply| {
-            for node in read_nodes(reply)? {
+            for node in self.note_nodes(reply)? {
                 if node.name.as_str() == typed.trim() {
                     return Ok(node);
                 }

@@ -24,7 +24,6 @@ pub struct Cluster {
     pub(crate) directory: RefCell<Directory>,
     pub(crate) forecast: RefCell<Forecast>,
     pub(crate) index: Slot<()>,
-    pub(crate) first_nodes: Slot<Rc<Json>>,
     pub(crate) placements: RefCell<Placements>,
     pub(crate) cache: RefCell<Cache>,
     /// The preflight check's reads, each good for one more use until something is written.
@@ -89,6 +88,9 @@ impl Cluster {
     pub fn note_write(&self, effect: &Effect, succeeded: bool) {
         for scope in effect.scopes() {
             self.forget(&scope);
+        }
+        if succeeded {
+            self.placements.borrow_mut().note_write(effect);
         }
         match effect {
             Effect::CreateGuest(guest) | Effect::UpdateGuest(guest) if succeeded => {

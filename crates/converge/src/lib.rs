@@ -21,11 +21,11 @@ pub use executor::{ClusterUsed, Executor, Settings, Simulation, Upcoming};
 pub use module::Module;
 pub use observer::Observer;
 pub use outcome::{Fate, Outcome, Status};
-pub use plan::{Change, Diff, Impact, Plan, Report, UNFINISHED, UNKNOWN};
+pub use plan::{Change, Diff, Impact, Plan, Report, UNFINISHED};
 pub use pvbook_cluster::{
     AtArgument, Blame, Copies, Done, Effect, Error, ErrorKind, Found, Guest, GuestKind, Intent,
     Json, Map, NewGuest, Node, NodeFile, Power, PowerState, Progress, Pve, Result, Scope, Selector,
-    Storage, Subject, Wait, closest,
+    Storage, Subject, UNKNOWN, Wait, closest,
 };
 pub use reach::is_unverifiable_host_key;
 pub use spec::{ArgProblem, Kind, KnownArgs, Param, Spec, boolean};

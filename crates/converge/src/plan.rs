@@ -12,10 +12,6 @@ pub enum Plan {
     Change(Change),
 }
 
-/// In a forecast's results, stands for a value that only the run will tell, such as a new MAC address. A task that
-/// is given it is undetermined.
-pub const UNKNOWN: &str = "(undetermined)";
-
 /// Begins the warning of a task that is `ok` and yet has left something undone. `plan --exit-code` counts it as drift.
 pub const UNFINISHED: &str = "unfinished: ";
 

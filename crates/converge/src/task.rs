@@ -51,9 +51,6 @@ pub trait TaskContext {
     /// A variable of that machine, templated.
     fn target_var(&self, name: &str) -> Result<Option<Json>>;
 
-    /// Whether the guest's marker, which only the modules can read, says that pvbook created it.
-    fn made_by_pvbook(&self, guest: &crate::Guest) -> bool;
-
     /// How to reach the inventory host named `node` by its own `ansible_*` variables, if there is one.
     fn node_target(&self, node: &str) -> Result<Option<Target>>;
 

@@ -134,10 +134,6 @@ impl TaskContext for ModuleContext {
             .map(template::to_json))
     }
 
-    fn made_by_pvbook(&self, guest: &converge::Guest) -> bool {
-        pvbook_modules::made_by_pvbook(guest)
-    }
-
     fn node_target(&self, node: &str) -> converge::Result<Option<Target>> {
         self.record_stop(connection::target_of_host(
             &self.iteration.eval.view.run,

@@ -3,11 +3,12 @@
 use std::rc::{Rc, Weak};
 use std::time::Duration;
 
+use pvbook_pve::props::Props;
 use pvbook_pve::{Vmid, number};
 use tokio::time::Instant;
 
 use super::find::{Reading, is_unnamed};
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Json, Result};
 use crate::{Found, Guest, Pve, Selector};
 
 /// A task waits for others to make their guests, so that one list from each node serves them all. It waits this many
@@ -82,43 +83,90 @@ impl Pve<'_> {
         Ok((found, Some(vmid)))
     }
 
+    /// The lowest id that is free. Unless it must be `exact`, the run's index is trusted to know the ids in use.
     async fn free_vmid(&self, exact: bool) -> Result<Vmid> {
-        if !self.cluster().knows_inventory.replace(true) {
-            let ids = self.caller.var_of_every_host("pve_vmid");
-            self.cluster().asked_for.borrow_mut().extend(
-                ids.into_iter()
-                    .filter_map(|id| serde_json::from_value::<Vmid>(id).ok()),
-            );
-        }
-        let lowest = self
+        self.note_inventory_ids();
+        let reply = self
             .shared_for_index(exact.then(Instant::now), "/cluster/nextid")
             .await?;
-        let odd = || Error::odd_reply("PVE offers no usable VMID", &lowest);
-        let lowest = number(&lowest).ok_or_else(odd)?;
-        for candidate in lowest.. {
+        let odd = || Error::odd_reply("PVE offers no usable VMID", &reply);
+        let lowest = number(&reply).ok_or_else(odd)?;
+        let freed = self.freed_ids_below(lowest).await?;
+        for candidate in freed.into_iter().chain(lowest..) {
             let vmid: Vmid = candidate.to_string().parse().map_err(|_| odd())?;
-            let cluster = self.cluster();
-            let spoken_for = cluster.quarantined.borrow().contains(&vmid)
-                || cluster.pinned.borrow().contains_key(&vmid)
-                || cluster.asked_for.borrow().contains(&vmid)
-                || matches!(self.foreseen_guest(vmid), Some(Some(_)))
-                || (candidate > lowest && cluster.directory.borrow().place(vmid).is_some());
-            let being_tried = cluster
-                .reserved
-                .borrow()
-                .get(&vmid)
-                .map(|life| life.strong_count() > 0);
-            if spoken_for || being_tried == Some(false) {
+            let is_in_use = match self.foreseen_guest(vmid) {
+                Some(guest) => guest.is_some(),
+                None => {
+                    candidate > lowest && self.cluster().directory.borrow().place(vmid).is_some()
+                }
+            };
+            if is_in_use || self.is_set_aside(vmid) {
                 continue;
             }
-            if !exact || candidate == lowest || self.is_free(vmid).await? {
-                match being_tried {
-                    None => return Ok(vmid),
-                    Some(_) => self.task.out_of_turn.set(exact),
+            if exact && candidate != lowest && !self.is_free(vmid).await? {
+                continue;
+            }
+            if !self.cluster().reserved.borrow().contains_key(&vmid) {
+                return Ok(vmid);
+            }
+            // Another task of this run is still trying for the id.
+            self.task.out_of_turn.set(exact);
+        }
+        Err(odd())
+    }
+
+    /// Keeps the ids that the inventory gives to its hosts from being given out automatically.
+    fn note_inventory_ids(&self) {
+        if self.cluster().knows_inventory.replace(true) {
+            return;
+        }
+        for id in self.caller.var_of_every_host("pve_vmid") {
+            if let Ok(vmid) = serde_json::from_value::<Vmid>(id) {
+                self.cluster().asked_for.borrow_mut().insert(vmid);
+            }
+        }
+    }
+
+    /// Whether the run has another use for the id, or a failed request with it may still take effect.
+    fn is_set_aside(&self, vmid: Vmid) -> bool {
+        let cluster = self.cluster();
+        let reserved = cluster.reserved.borrow();
+        reserved
+            .get(&vmid)
+            .is_some_and(|task| task.strong_count() == 0)
+            || cluster.quarantined.borrow().contains(&vmid)
+            || cluster.pinned.borrow().contains_key(&vmid)
+            || cluster.asked_for.borrow().contains(&vmid)
+    }
+
+    /// In a plan, the ids below `lowest` that PVE would offer once their guests are destroyed. It offers none below
+    /// the datacenter option `next-id`, which it shows only with Sys.Audit (pve-manager, `nextid` and `get_options`
+    /// in API2/Cluster.pm).
+    async fn freed_ids_below(&self, lowest: u64) -> Result<Vec<u64>> {
+        let mut ids = Vec::new();
+        if self.task.is_forecast {
+            for vmid in &self.cluster().forecast.borrow().destroyed {
+                if u64::from(vmid.get()) < lowest && !self.is_set_aside(*vmid) {
+                    ids.push(u64::from(vmid.get()));
                 }
             }
         }
-        Err(odd())
+        if ids.is_empty() {
+            return Ok(ids);
+        }
+        if !self.may("/", "Sys.Audit").await? {
+            return Err(self.not_modelled(&"which id is the lowest free one"));
+        }
+        let options = self.cached_settings("/cluster/options").await?;
+        let lower_bound = match &options["next-id"] {
+            Json::String(text) => {
+                let range = Props::parse("next-id", text)?;
+                range.get("lower").and_then(|lower| lower.parse().ok())
+            }
+            range => number(&range["lower"]),
+        };
+        ids.retain(|id| lower_bound.is_none_or(|lower| *id >= lower));
+        Ok(ids)
     }
 }
 

@@ -10,6 +10,7 @@ mod interfaces;
 pub mod listing;
 mod locks;
 pub mod marker;
+pub mod password;
 mod placement;
 mod power;
 mod selector;
@@ -125,6 +126,7 @@ pub struct Guest {
     pub origin: Option<(NodeName, Vmid)>,
     /// Set when the guest was read by its status, which gives only the name, lock and template flag.
     pub(crate) power: Option<Power>,
+    password: password::Password,
 }
 
 impl Guest {
@@ -140,6 +142,7 @@ impl Guest {
             digest: None,
             origin: None,
             power: None,
+            password: password::Password::default(),
         }
     }
 

@@ -154,6 +154,10 @@ impl<'a> ModuleCall<'a> {
             {
                 return Ok(wait.into());
             }
+            let sets_power = |effect: &Effect| matches!(effect, Effect::SetPower { .. });
+            if !self.observer.forecasting() && step.effects.iter().any(sets_power) {
+                Box::pin(self.observer.pve()?.note_free_memory()).await?;
+            }
             if step.wait_before_resending
                 && self.observer.pve()?.may_still_be_in_flight(&step.label)
             {

@@ -149,7 +149,7 @@ impl Observer {
                 ))
                 .help("the inventory host must have its guest's name"));
             }
-            if vmid.is_none() && !self.task.context.made_by_pvbook(&guest) {
+            if vmid.is_none() && !guest.is_made_by_pvbook()? {
                 return Err(
                     Error::failed(format!("only its name ties {guest} to this host")).help(
                         format!("if it is the same machine, set `pve_vmid: {}`", guest.vmid),

@@ -1,6 +1,6 @@
 //! What `vm_create` and `ct_create` share: a new guest's node, its first settings, and the claim on its id.
 
-use pvbook_converge::{Effect, Error, Guest, PowerState, Result, Step};
+use pvbook_converge::{Effect, Error, Guest, Result, Step};
 use pvbook_pve::{NodeName, Vmid};
 
 use crate::pve::guest::common::{AUTO, Search, claim_id, placement_differences};
@@ -71,9 +71,9 @@ pub(crate) fn claim(step: Step, guest: &Guest, automatic: bool, pool: Option<&st
     let step = claim_id(step, guest, automatic)
         .heavy(&guest.node)
         .requires(guest.acl(), "VM.Allocate")
-        .raced_if("already exists on node")
-        .effect(Effect::power(&guest, PowerState::Stopped));
-    pool.into_iter().fold(step, |step, pool| {
-        step.predicts_fact(format!("pool of {}", guest.acl()), pool)
-    })
+        .raced_if("already exists on node");
+    match pool {
+        Some(pool) => step.effect(Effect::join_pool(guest.vmid, pool)),
+        None => step,
+    }
 }

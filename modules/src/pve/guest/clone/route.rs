@@ -4,8 +4,7 @@
 //! template and then moved, with the marker saying where to.
 
 use pvbook_converge::{
-    Change, Diff, Effect, Error, Guest, GuestKind, Plan, PowerState, Pve, Report, Result, Step,
-    Storage,
+    Change, Diff, Effect, Error, Guest, GuestKind, Plan, Pve, Report, Result, Step, Storage,
 };
 use pvbook_pve::props::Props;
 use pvbook_pve::{NodeName, Request, Vmid};
@@ -303,16 +302,15 @@ impl Route {
             }
             .encode()?,
         );
-        clone.origin.clone_from(&source.origin);
+        clone.take_origin_of(source);
         Ok(())
     }
 
     /// Tries the settings on the VM that is to be, so that nothing is cloned that could not then be finished.
     async fn check(&mut self, task: &VmClone, search: &Search<'_>) -> Result<()> {
         let pve = &search.pve;
-        let mut placed =
+        let placed =
             super::placement::arrived(&self.clone, &self.destination, task.storage.as_deref())?;
-        placed.origin.clone_from(&self.clone.origin);
         let mut problems = Vec::from_iter(
             Context::observe(search.observer, pve, placed, &task.settings, false)
                 .await
@@ -359,10 +357,11 @@ impl Route {
             .filter_map(|(key, value)| Some((key, value?)))
             .fold(request, |request, (key, value)| request.param(key, value));
 
+        let created = Effect::create_guest(clone.clone());
         let step = match clone.kind {
-            GuestKind::Vm => Step::api_without_effect(CLONE, request),
+            GuestKind::Vm => Step::api(CLONE, request, created),
             // PVE locks a container while it is cloned, so its clones queue here instead of failing there.
-            GuestKind::Container => Step::api_without_effect("clone the container", request)
+            GuestKind::Container => Step::api("clone the container", request, created)
                 .exclusive(format!("guest {}", source.vmid))
                 .raced_if("already exists on node"),
         };
@@ -372,11 +371,9 @@ impl Route {
             .requires(source.acl(), "VM.Clone")
             .requires(clone.acl(), "VM.Allocate")
             .raced_if("config file already exists")
-            .raced_if("failed: File exists")
-            .effect(Effect::update_guest(clone.clone()))
-            .effect(Effect::power(&clone, PowerState::Stopped));
+            .raced_if("failed: File exists");
         if let Some(pool) = &task.pool {
-            step = step.predicts_fact(format!("pool of {}", clone.acl()), pool.as_str());
+            step = step.effect(Effect::join_pool(clone.vmid, pool));
         }
         for storage in &self.loaded {
             step = step

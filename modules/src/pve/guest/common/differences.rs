@@ -4,34 +4,14 @@
 //! restart, and leaving a pool takes the guest from those who have rights on it, so neither is done unasked.
 
 use pvbook_converge::{Guest, GuestKind, Pve, Result};
-use pvbook_pve::text;
 
 use super::AUTO;
 use crate::pve::guest::drive::Drive;
 use crate::pve::guest::drive::format_of;
 
-fn pool_fact(pve: &Pve<'_>, guest: &Guest) -> Option<Option<String>> {
-    pve.fact(&format!("pool of {}", guest.acl()))
-        .map(|pool| text(&pool))
-}
-
 /// The guest's pool, if it has one that the login may see.
 pub(crate) async fn pool_of(pve: &Pve<'_>, guest: &Guest) -> Result<Option<String>> {
-    if let Some(pool) = pool_fact(pve, guest) {
-        return Ok(pool);
-    }
-    if guest.is_foreseen() {
-        return Ok(None);
-    }
-    let guests = pve
-        .shared_now("/cluster/resources", &[("type", "vm")])
-        .await?;
-    let own = guests
-        .as_array()
-        .into_iter()
-        .flatten()
-        .find(|row| row["vmid"] == guest.vmid.get());
-    Ok(own.and_then(|row| text(&row["pool"])))
+    pve.pool_of(guest.vmid).await
 }
 
 /// `node` is the task's own argument. The host's `pve_node` is only where a guest begins, and is not compared.
@@ -55,12 +35,10 @@ pub(crate) async fn placement_differences(
     let Some(wanted) = pool else {
         return Ok(warnings);
     };
-    // The run's index answers without a request, and only a difference is worth a fresh look.
-    if pool_fact(pve, guest).is_none() && pve.listed_pool(guest.vmid).as_deref() == Some(wanted) {
+    if pve.is_in_pool(guest.vmid, wanted).await? {
         return Ok(warnings);
     }
-    let actual = match pool_of(pve, guest).await? {
-        Some(actual) if actual == wanted => return Ok(warnings),
+    let actual = match pve.pool_of(guest.vmid).await? {
         Some(actual) => format!("is in the pool {actual}, not"),
         None if pve.may(&format!("/pool/{wanted}"), "Pool.Audit").await? => "is not".to_owned(),
         None => return Ok(warnings),

@@ -1,14 +1,14 @@
 //! `cipassword` reads back as asterisks and is salted anew on every write, so it is compared with the hash that
 //! the cloud-init dump shows.
 
-use pvbook_converge::{Effect, Error, Guest, Pve, Result, Step, UNKNOWN};
+pub(crate) use pvbook_cluster::guest::password::MASK;
+use pvbook_cluster::guest::password::StoredPassword;
+use pvbook_converge::{Effect, Error, Guest, Pve, Result, Step};
 use sha_crypt::{PasswordHashRef, PasswordHasher, PasswordVerifier, ShaCrypt};
 
 use super::in_effect;
 use super::windows::is_windows;
 pub(crate) use crate::pve::guest::common::password_hash::is_hash;
-
-pub(crate) const MASK: &str = "**********";
 
 pub(super) fn check(given: &str) -> Result<()> {
     if given.is_empty() || given.contains(char::is_control) {
@@ -28,57 +28,14 @@ pub(super) fn check(given: &str) -> Result<()> {
     Ok(())
 }
 
-/// The forecast's key for a password that would have been written.
-pub(super) fn fact(guest: &Guest) -> String {
-    format!("cipassword of {}", guest.vmid)
-}
-
 /// Has a forecast show `after`, whose config comes from a snapshot or a backup, where the password is not masked.
-pub(crate) fn predict(mut step: Step, mut after: Guest) -> Step {
-    let key = fact(&after);
-    if let Some(shown) = after.config.get_mut("cipassword") {
-        let stored = std::mem::replace(shown, MASK.to_owned());
-        step = step.predicts_fact(
-            key,
-            if stored == MASK {
-                UNKNOWN.to_owned()
-            } else {
-                stored
-            },
-        );
-    }
+pub(crate) fn predict(step: Step, mut after: Guest) -> Step {
+    after.mask_password();
     step.effect(Effect::update_guest(after))
 }
 
-/// What PVE holds: a hash, or for Windows the password itself.
 pub(crate) async fn stored(pve: &Pve<'_>, guest: &Guest) -> Result<Option<String>> {
-    if guest.get("cipassword").is_none() {
-        return Ok(None);
-    }
-    if let Some(foreseen) = pve.fact(&fact(guest)) {
-        if foreseen == UNKNOWN {
-            return Err(Error::undetermined(format!(
-                "which `cipassword` {guest} would have is not known"
-            )));
-        }
-        return Ok(foreseen.as_str().map(str::to_owned));
-    }
-    let Some(path) = guest.origin_path("/cloudinit/dump") else {
-        return Ok(None);
-    };
-    let dump = pve.query(&path, &[("type", "user")]).await?;
-    let stored = dump
-        .as_str()
-        .unwrap_or_default()
-        .lines()
-        .find_map(|line| line.strip_prefix("password: "));
-    if stored == Some(MASK) {
-        return Err(Error::setup(format!(
-            "cannot compare `cipassword`: PVE hides {guest}'s from this login"
-        ))
-        .help(format!("grant VM.Config.Cloudinit on {}", guest.acl())));
-    }
-    Ok(stored.map(str::to_owned))
+    pve.read(StoredPassword(guest)).await
 }
 
 pub(crate) fn matches(given: &str, stored: &str) -> bool {

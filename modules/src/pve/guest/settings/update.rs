@@ -252,18 +252,15 @@ impl Update {
                 .entry(key.to_owned())
                 .or_insert_with(|| "512".to_owned());
         }
-        let step =
-            Step::api_without_effect(label, self.parameters(request, Some(&description), true)?);
+        let request = self.parameters(request, Some(&description), true)?;
+        let step = Step::api(label, request, Effect::create_guest(after));
         let diffs = self
             .context
             .edits
             .iter()
             .flat_map(|edit| edit.diffs.clone())
             .collect();
-        Ok((
-            self.needs(step, true).effect(Effect::update_guest(after)),
-            diffs,
-        ))
+        Ok((self.needs(step, true), diffs))
     }
 
     /// The config as PVE will hold it, the description aside.
@@ -314,7 +311,6 @@ impl Update {
                         .to_string(),
                     )
                 }
-                (Form::Password, _) => edit.new.as_ref().map(|_| password::MASK.to_owned()),
                 _ => edit.new.clone(),
             };
             set(&edit.name, value, impact::hot_plugs(guest, edit));
@@ -339,6 +335,9 @@ impl Update {
                 }
                 _ => {}
             }
+        }
+        if edits.iter().any(|edit| edit.key.form == Form::Password) {
+            after.mask_password();
         }
         after.config.sort_keys();
         after.pending.sort_keys();
@@ -461,13 +460,6 @@ impl Update {
         } = &self.context;
         for edit in edits {
             step = rights::require(step, guest, edit);
-            if let Some(new) = edit
-                .new
-                .as_deref()
-                .filter(|_| edit.key.form == Form::Password)
-            {
-                step = step.predicts_fact(password::fact(guest), new);
-            }
         }
         if self.name.is_some() && guest.kind == GuestKind::Container {
             step = step.requires(guest.acl(), "VM.Config.Network");
