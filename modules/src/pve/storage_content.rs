@@ -1,8 +1,8 @@
 //! The files of one content type on one storage, as one node sees them.
 
-use indexmap::IndexMap;
-use pvbook_converge::{Error, Json, Pve, Result, Step, Storage, closest};
-use pvbook_pve::{NodeName, Request, Source, number, segment, text};
+use pvbook_cluster::volume::{Volume, Volumes};
+use pvbook_converge::{Effect, Json, Pve, Result, Step, Storage, UNKNOWN};
+use pvbook_pve::{NodeName, Request, Source, segment};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -101,15 +101,19 @@ impl StorageContent {
 
     /// Names the physical file.
     pub fn title(&self, name: &str) -> String {
-        match self.storage.shared {
-            true => self.volid(name),
-            false => format!("{} on {}", self.volid(name), self.storage.node),
+        match self.sole_node() {
+            Some(node) => format!("{} on {node}", self.volid(name)),
+            None => self.volid(name),
         }
     }
 
     /// The node whose guests alone can use its files, unless the storage is shared.
     pub fn sole_node(&self) -> Option<&NodeName> {
-        (!self.storage.shared).then_some(&self.storage.node)
+        if self.storage.shared {
+            None
+        } else {
+            Some(&self.storage.node)
+        }
     }
 
     pub fn path(&self, tail: &str) -> String {
@@ -119,78 +123,80 @@ impl StorageContent {
         )
     }
 
-    /// Each file's name and size, as they really are: the forecast does not reach this.
-    pub async fn listing(&self, pve: &Pve<'_>) -> Result<IndexMap<String, u64>> {
-        let reply = pve
-            .shared_now(&self.path("/content"), &[("content", self.content.word())])
-            .await?;
-        let entries = reply.as_array().ok_or_else(|| {
-            Error::odd_reply(
-                format!("PVE's list of files on {} is not a list", self.storage.id),
-                &reply,
-            )
-        })?;
-        let prefix = self.volid("");
-        let file = |entry: &Json| {
-            let name = entry
-                .get("volid")
-                .and_then(text)?
-                .strip_prefix(&prefix)?
-                .to_owned();
-            Some((name, entry.get("size").and_then(number).unwrap_or_default()))
-        };
-        Ok(entries.iter().filter_map(file).collect())
+    pub fn files(&self) -> Volumes<'_> {
+        Volumes::files(&self.storage, self.content.word())
     }
 
-    /// The size of a file, if it is there or would be by now.
-    pub async fn size(&self, pve: &Pve<'_>, name: &str) -> Result<Option<u64>> {
-        match pve.fact(&self.title(name)) {
-            Some(foreseen) => Ok(foreseen.as_u64()),
-            None => Ok(self.listing(pve).await?.get(name).copied()),
+    /// The names of those of its `files` that are known to be there.
+    pub async fn names(&self, pve: &Pve<'_>, files: Volumes<'_>) -> Result<Vec<String>> {
+        let prefix = self.volid("");
+        let mut names = Vec::new();
+        for volume in pve.read(files).await?.known() {
+            if let Some(name) = volume.volid.strip_prefix(&prefix) {
+                names.push(name.to_owned());
+            }
         }
+        Ok(names)
+    }
+
+    pub async fn find(&self, pve: &Pve<'_>, name: &str) -> Result<Option<Volume>> {
+        let lookup = pve.volume(&self.storage.node, &self.volid(name)).await?;
+        Ok(lookup.found())
     }
 
     pub async fn must_hold(&self, pve: &Pve<'_>, name: &str) -> Result<()> {
-        if self.size(pve, name).await?.is_some() {
-            return Ok(());
-        }
-        let (Storage { id, node, .. }, held) = (&self.storage, self.listing(pve).await?);
-        let help = match closest(name, held.keys().map(String::as_str)) {
-            Some(meant) => format!("did you mean `{meant}`?"),
-            None => "`storage_file` puts one there".to_owned(),
-        };
-        Err(Error::setup(format!(
-            "there is no `{name}` in storage {id} on node {node}"
-        ))
-        .help(help))
+        pve.require_volume(&self.storage.node, &self.volid(name))
+            .await
     }
 
-    /// A write after which the file has this size, or is gone.
-    pub fn step(&self, verb: &str, name: &str, request: Request, size: Option<u64>) -> Step {
-        let title = self.title(name);
-        Step::api_without_effect(self.label(verb, name), request)
-            .exclusive(&title)
-            .predicts_fact(title, size)
+    /// A request that writes the file `name`. `file` holds what is known of it beforehand.
+    pub fn write(&self, verb: &str, name: &str, request: Request, mut file: Volume) -> Step {
+        file.volid = self.volid(name);
+        let effect = Effect::write_file(&self.storage, file);
+        Step::api(self.label(verb, name), request, effect)
+            .exclusive(self.title(name))
+            .requires(self.storage.acl(), "Datastore.AllocateTemplate")
     }
 
     pub fn label(&self, verb: &str, name: &str) -> String {
         format!("{verb} {}", self.title(name))
     }
 
-    /// `fields` are the checksum's. PVE overwrites a file of that name.
-    pub fn upload(&self, name: &str, source: Source, size: u64, fields: &[(&str, String)]) -> Step {
-        let request = Request::post(self.path("/upload")).param("content", self.content.word());
-        let request = fields
-            .iter()
-            .fold(request, |request, (key, value)| request.param(*key, value));
-        self.step("upload", name, request.upload(source, name), Some(size))
-            .requires(self.storage.acl(), "Datastore.AllocateTemplate")
+    /// PVE overwrites a file of that name, once it has checked the upload against the `file`'s checksum.
+    pub fn upload(&self, name: &str, source: Source, file: Volume) -> Step {
+        let mut request = Request::post(self.path("/upload")).param("content", self.content.word());
+        if let Some((algorithm, digits)) =
+            file.checksum.as_ref().and_then(|sum| sum.split_once(':'))
+        {
+            request = request
+                .param("checksum-algorithm", algorithm)
+                .param("checksum", digits);
+        }
+        self.write("upload", name, request.upload(source, name), file)
     }
 
     pub fn remove(&self, name: &str) -> Step {
-        let request =
-            Request::delete(self.path(&format!("/content/{}", segment(&self.volid(name)))));
-        self.step("remove", name, request, None)
+        let volid = self.volid(name);
+        let request = Request::delete(self.path(&format!("/content/{}", segment(&volid))));
+        let effect = Effect::remove_volume(&self.storage, &volid);
+        Step::api(self.label("remove", name), request, effect)
+            .exclusive(self.title(name))
             .requires(self.storage.acl(), "Datastore.Allocate")
+    }
+}
+
+/// A file's size for a task's result.
+pub(crate) fn size_value(file: &Volume) -> Json {
+    match file.size {
+        Some(bytes) => bytes.into(),
+        None => UNKNOWN.into(),
+    }
+}
+
+/// A file's size for a diff.
+pub(crate) fn size_text(file: &Volume) -> String {
+    match file.size {
+        Some(bytes) => format!("{bytes} bytes"),
+        None => format!("{UNKNOWN} bytes"),
     }
 }

@@ -274,7 +274,10 @@ fn compare_value(path: &str, planned: &Value, actual: &Value, differences: &mut 
 
 /// Whether the text is what was planned, with anything in place of each `(undetermined)`.
 fn fits(planned: &str, actual: &str) -> bool {
-    let parts: Vec<_> = planned.split(UNDETERMINED).map(regex::escape).collect();
+    // A tag, as in `(undetermined #2)`, tells volumes apart whose names are not known.
+    static PLACEHOLDER: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"\(undetermined( #\w+)?\)").unwrap());
+    let parts: Vec<_> = PLACEHOLDER.split(planned).map(regex::escape).collect();
     parts.len() > 1
         && Regex::new(&format!("(?s)^{}$", parts.join(".*")))
             .unwrap()

@@ -83,6 +83,27 @@ impl Pve<'_> {
         Ok(types)
     }
 
+    /// Whether `node` is downloading a file of this name. The hosts of a task share one request.
+    pub async fn is_downloading(&self, node: &NodeName, filename: &str) -> Result<bool> {
+        let params = [("source", "active"), ("limit", "10000")];
+        let reply = self
+            .shared_now(&format!("/nodes/{node}/tasks"), &params)
+            .await?;
+        Ok(entries("tasks", &reply)?.iter().any(|task| {
+            task.get("endtime").is_none() && task["type"] == "download" && task["id"] == filename
+        }))
+    }
+
+    /// How a task has ended: `OK`, or else its error. `None` while it runs.
+    pub async fn exit_status(&self, upid: &Upid) -> Result<Option<String>> {
+        let path = format!(
+            "/nodes/{}/tasks/{}/status",
+            upid.node(),
+            segment(upid.as_str())
+        );
+        Ok(text(&self.query(&path, &[]).await?["exitstatus"]))
+    }
+
     pub async fn sees_all_tasks(&self, node: &NodeName) -> Result<bool> {
         self.may(&format!("/nodes/{node}"), "Sys.Audit").await
     }

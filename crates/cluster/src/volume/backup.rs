@@ -6,11 +6,8 @@ use indexmap::IndexMap;
 use percent_encoding::percent_decode_str;
 use pvbook_pve::NodeName;
 
-use super::{Contents, Volume, files_scope, scope_of, storage_of};
+use super::{Contents, STAND_IN, Volume, files_scope, scope_of, stand_in, storage_of};
 use crate::{Effect, Error, Guest, NotModelled, Pve, Resource, Result, Scope, Storage};
-
-/// Takes the place of the time in the name of a backup that a plan has not taken.
-const STAND_IN: &str = "-undetermined-";
 
 impl Effect {
     /// `backup` is taken of the guest as it is now.
@@ -36,7 +33,7 @@ impl Pve<'_> {
         let scope = files_scope(&storage.id, "backup", Some(guest.vmid));
         let number = self.effects_within(&[scope]).len() + 1;
         let (id, kind, vmid) = (&storage.id, guest.kind.segment(), guest.vmid);
-        format!("{id}:backup/vzdump-{kind}-{vmid}{STAND_IN}{number}")
+        format!("{id}:backup/vzdump-{kind}-{vmid}-{}", stand_in(number))
     }
 }
 

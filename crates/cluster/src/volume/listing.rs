@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use pvbook_pve::{NodeName, Vmid, flag, number, segment, text};
 
-use super::{Volume, disks, files_scope};
+use super::{Volume, disks, files_scope, owner_of};
 use crate::catalog::entries;
+use crate::objects::STORAGES;
 use crate::{Effect, Guest, GuestKind, Json, NotModelled, Pve, Resource, Result, Scope, Storage};
 
 #[derive(Clone, Copy)]
@@ -51,18 +52,18 @@ impl<'a> Volumes<'a> {
 
     /// The backups under a guest's id, which may once have been a guest of the other kind.
     pub fn backups(storage: &'a Storage, vmid: Vmid) -> Self {
-        Self {
-            owner: Some(vmid),
-            ..Self::files(storage, "backup")
-        }
+        Self::files(storage, "backup").owned_by(vmid)
     }
 
     /// The disks that bear a guest's id, whether or not its config names them.
     pub fn disks(storage: &'a Storage, guest: &Guest) -> Self {
-        Self {
-            owner: Some(guest.vmid),
-            ..Self::files(storage, guest.kind.disk_content())
-        }
+        Self::files(storage, guest.kind.disk_content()).owned_by(guest.vmid)
+    }
+
+    /// Only those that have this guest's id in their name.
+    pub fn owned_by(mut self, vmid: Vmid) -> Self {
+        self.owner = Some(vmid);
+        self
     }
 
     /// Accepts a listing that was read this long ago.
@@ -79,7 +80,10 @@ impl<'a> Volumes<'a> {
         let path = content_path(self.node, self.storage);
         let owner = self.owner.map(|vmid| vmid.to_string());
         let mut params = vec![("content", self.content)];
-        if let Some(vmid) = &owner {
+        // PVE knows the owner of disks and backups only.
+        if let Some(vmid) = &owner
+            && self.content != "iso"
+        {
             params.push(("vmid", vmid));
         }
         match self.max_age {
@@ -121,8 +125,15 @@ impl Resource for Volumes<'_> {
         }
         let reply = self.request(pve).await?;
         let rows = entries(&format!("volumes on {}", self.storage), &reply)?;
+        let mut volumes = Vec::new();
+        for row in rows {
+            let volid = row["volid"].as_str().unwrap_or_default();
+            if self.content != "iso" || self.owner.is_none() || owner_of(volid) == self.owner {
+                volumes.extend(parse(row));
+            }
+        }
         Ok(Listing {
-            volumes: rows.iter().filter_map(parse).collect(),
+            volumes,
             is_partial: false,
         })
     }
@@ -164,12 +175,27 @@ fn parse(row: &Json) -> Option<Volume> {
         notes: field("notes").unwrap_or_default().trim().to_owned(),
         protected: row.get("protected").is_some_and(flag),
         guest_kind,
-        is_foreseen: false,
+        ..Volume::default()
     })
 }
 
+/// The fields of a storage's definition that say where its data is.
+const LOCATION: [&str; 11] = [
+    "type",
+    "path",
+    "content-dirs",
+    "server",
+    "export",
+    "share",
+    "pool",
+    "vgname",
+    "thinpool",
+    "datastore",
+    "namespace",
+];
+
 fn definition_scope(storage: &str) -> Scope {
-    Scope::objects("/storage").child(storage)
+    STORAGES.object(storage).scope()
 }
 
 impl Pve<'_> {
@@ -204,7 +230,23 @@ impl Pve<'_> {
             return Ok(false);
         }
         let usable_now = self.before(0).storages(node).await?;
-        Ok(!usable_now.iter().any(|usable| usable.id == storage))
+        if !usable_now.iter().any(|usable| usable.id == storage) {
+            return Ok(true);
+        }
+        // It may have been removed, and defined again for other data.
+        let now = self
+            .before(0)
+            .cached_object(STORAGES, storage)
+            .await?
+            .unwrap_or_default();
+        let then = self
+            .before(usize::MAX)
+            .cached_object(STORAGES, storage)
+            .await?
+            .unwrap_or_default();
+        Ok(LOCATION
+            .iter()
+            .any(|key| !then[key].is_null() && then[key] != now[key]))
     }
 
     /// Whether the storage has this content type only once the plan is carried out. Until then PVE lists no files

@@ -4,14 +4,18 @@
 //! stands for a different storage on each node.
 
 mod backup;
+mod cloud_init;
 mod disks;
 mod listing;
 mod lookup;
 mod snippet;
 
+use std::fmt::Display;
+use std::path::PathBuf;
 use std::rc::Rc;
 
 pub use backup::BackupConfig;
+pub use cloud_init::{CloudInitChanges, CloudInitDump};
 pub use disks::is_stand_in;
 use indexmap::IndexMap;
 pub use listing::{Listing, Volumes};
@@ -21,6 +25,18 @@ pub use snippet::Snippet;
 
 use crate::raw::FILE_CONTENT_TYPES;
 use crate::{Effect, GuestKind, NodeFile, Scope, Storage};
+
+/// Begins the name of each ISO that `cloudinit_iso` makes. The id of its VM follows.
+pub const SEED_ISO_PREFIX: &str = "pvbook-ci-";
+
+/// Begins each [`stand_in`].
+pub const STAND_IN: &str = "(undetermined #";
+
+/// In a plan, takes the place of the part of a volume's name that only the run will tell. The `tag` tells such volumes
+/// apart, so that a later task can be given one by its name.
+pub fn stand_in(tag: impl Display) -> String {
+    format!("{STAND_IN}{tag})")
+}
 
 #[derive(Debug, Clone, Default)]
 pub struct Volume {
@@ -37,6 +53,10 @@ pub struct Volume {
     pub guest_kind: Option<GuestKind>,
     /// An earlier step of the plan would write it, so what PVE has under this name says nothing about it.
     pub is_foreseen: bool,
+    /// The `ALGORITHM:HEX` that PVE would have checked a foreseen file against.
+    pub checksum: Option<String>,
+    /// The file on the control machine that a foreseen file would be a copy of.
+    pub uploaded_from: Option<PathBuf>,
 }
 
 /// A change to one volume. The disks that a guest's config names need none: they follow from the guest's effects.
@@ -58,12 +78,7 @@ enum Contents {
 
 impl Effect {
     /// A file is uploaded or downloaded, in place of any other of that name.
-    pub fn write_file(storage: &Storage, volid: String, size: Option<u64>) -> Self {
-        let volume = Volume {
-            volid,
-            size,
-            ..Volume::default()
-        };
+    pub fn write_file(storage: &Storage, volume: Volume) -> Self {
         Self::write_volume(storage, volume, Contents::Opaque)
     }
 
@@ -113,7 +128,7 @@ fn file_of(volid: &str) -> Option<(&str, &str)> {
         .then_some((content, name))
 }
 
-/// The guest whose id is in the name of a disk (`vm-101-disk-0`), of a backup on a file storage
+/// The guest whose id is in the name of a disk (`vm-101-disk-0`), of a cloud-init ISO, of a backup on a file storage
 /// (`vzdump-qemu-101-...`) or of one on a backup server (`vm/101/...`).
 pub fn owner_of(volid: &str) -> Option<Vmid> {
     let id = match file_of(volid) {
@@ -121,6 +136,7 @@ pub fn owner_of(volid: &str) -> Option<Vmid> {
             Some(rest) => rest.split('-').nth(1)?,
             None => name.split('/').nth(1)?,
         },
+        Some(("iso", name)) => name.strip_prefix(SEED_ISO_PREFIX)?.split_once('-')?.0,
         Some(_) => return None,
         None => {
             // A linked clone's volume is named after its base: `base-100-disk-0/vm-101-disk-0`.
@@ -134,7 +150,7 @@ pub fn owner_of(volid: &str) -> Option<Vmid> {
     id.parse().ok()
 }
 
-/// The files of one content type on a storage, or only the backups of one guest.
+/// The files of one content type on a storage, or only those of one guest.
 fn files_scope(storage: &str, content: &str, owner: Option<Vmid>) -> Scope {
     let scope = Scope::files(content).child(storage);
     match owner {
@@ -165,6 +181,7 @@ mod tests {
             ("local:backup/vzdump-lxc-101-2025_01_31.tar", Some(101)),
             ("pbs:backup/vm/101/2025-01-31T02:00:00Z", Some(101)),
             ("local:iso/vm-101-cloudinit.iso", None),
+            ("local:iso/pvbook-ci-101-0a-0b.iso", Some(101)),
             ("san:0.0.1.scsi-36001405", None),
         ] {
             assert_eq!(owner_of(volid).map(Vmid::get), owner, "{volid}");

@@ -1,5 +1,6 @@
 //! `proxmox_template`
 
+use pvbook_cluster::volume::Volume;
 use pvbook_converge::{Change, Diff, Error, Map, Module, Observer, Plan, Report, Result, Spec};
 use pvbook_pve::Request;
 use schemars::JsonSchema;
@@ -11,7 +12,7 @@ use super::guest::without_effect;
 use super::{Adapter, Api, COLLECTIONS};
 use crate::arguments::{Presence, refuse_if};
 use crate::pve::storage::download::under_way;
-use crate::pve::storage_content::{Content, StorageContent};
+use crate::pve::storage_content::{Content, StorageContent, size_text};
 
 pub(super) static SPEC: Spec = Spec::pve::<Template>("proxmox_template")
     .collections(COLLECTIONS)
@@ -73,10 +74,10 @@ impl Template {
         let storage_content =
             StorageContent::open(pve, &node, self.storage(), Content::Vztmpl).await?;
         let report = Report::new().with("volid", storage_content.volid(name));
-        let size = storage_content.size(pve, name).await?;
+        let file = storage_content.find(pve, name).await?;
         let was_there = adapter
             .observer
-            .pin("was there", || Ok(size.is_some().into()))?
+            .pin("was there", || Ok(file.is_some().into()))?
             == true;
         let again = self.force
             && was_there
@@ -84,7 +85,7 @@ impl Template {
                 .observer
                 .done(&storage_content.label("download", name))
                 .is_none();
-        if size.is_some() && !again {
+        if file.is_some() && !again {
             return Ok(report.into());
         }
         if let Some(wait) = under_way(pve, &storage_content, name).await? {
@@ -95,11 +96,10 @@ impl Template {
             .param("template", name);
         let help = format!("on {node}, `pveam update` and then `pveam available` list the names");
         let step = storage_content
-            .step("download", name, request, Some(0))
+            .write("download", name, request, Volume::default())
             .heavy(&node)
-            .requires(storage_content.storage.acl(), "Datastore.AllocateTemplate")
             .explain(move |text| text.contains("no such template").then(|| help.clone()));
-        let before = size.map(|size| format!("{size} bytes"));
+        let before = file.as_ref().map(size_text);
         let diff = Diff::value(
             storage_content.title(name),
             before,

@@ -1,9 +1,12 @@
 //! Having a node fetch a URL onto a storage, and the checksum that it must have.
 
+use std::fmt;
+
 use percent_encoding::percent_decode_str;
-use pvbook_converge::{Error, Json, Observer, Pve, Result, Step, Wait};
+use pvbook_cluster::sha256;
+use pvbook_cluster::volume::Volume;
+use pvbook_converge::{AtArgument, Error, Observer, Pve, Result, Step, Wait};
 use pvbook_pve::{Request, Version};
-use sha2::{Digest, Sha256};
 use url::Url;
 
 use crate::pve::storage_content::{Content, StorageContent, stored_name};
@@ -67,9 +70,10 @@ impl Checksum {
     /// `ALGORITHM:HEX`, or the digits alone, whose number tells the algorithm.
     pub fn parse(given: &str) -> Result<Self> {
         let given = given.trim().to_ascii_lowercase();
-        let (named, digits) = given
-            .split_once(':')
-            .map_or((None, &*given), |(name, rest)| (Some(name), rest));
+        let (named, digits) = match given.split_once(':') {
+            Some((algorithm, digits)) => (Some(algorithm), digits),
+            None => (None, given.as_str()),
+        };
         let fits = |(name, length): &(&str, usize)| {
             named.is_none_or(|named| named == *name)
                 && digits.len() == *length
@@ -81,21 +85,18 @@ impl Checksum {
                 .join(", ");
             Error::invalid(format!("{given:?} is not a `checksum`"))
                 .help(format!("give ALGORITHM:HEX, with one of {known}"))
+                .at("checksum")
         })?;
         Ok(Self {
             algorithm,
             digits: digits.to_owned(),
         })
     }
+}
 
-    pub fn fields(checksum: Option<&Self>) -> Vec<(&'static str, String)> {
-        let fields = |sum: &Self| {
-            [
-                ("checksum-algorithm", sum.algorithm.into()),
-                ("checksum", sum.digits.clone()),
-            ]
-        };
-        checksum.into_iter().flat_map(fields).collect()
+impl fmt::Display for Checksum {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.algorithm, self.digits)
     }
 }
 
@@ -112,8 +113,9 @@ impl Download {
         let url = Url::parse(url.trim())
             .ok()
             .filter(|url| matches!(url.scheme(), "http" | "https"));
-        let url =
-            url.ok_or_else(|| Error::invalid("`url` must be a whole http:// or https:// address"))?;
+        let url = url.ok_or_else(|| {
+            Error::invalid("`url` must be a whole http:// or https:// address").at("url")
+        })?;
         Ok(Self {
             url,
             checksum: checksum.map(Checksum::parse).transpose()?,
@@ -123,13 +125,19 @@ impl Download {
 
     /// PVE's task log repeats the URL. A login without a password is a token, and a long query a signature.
     pub fn hide_secrets(&self, observer: &Observer) {
-        let long = [
-            Some(self.url.username()).filter(|_| self.url.password().is_none()),
-            self.url.query(),
-        ];
-        let long = long.into_iter().flatten().filter(|part| part.len() >= 16);
-        long.chain(self.url.password())
-            .for_each(|secret| observer.secret(secret));
+        const SHORTEST_TOKEN: usize = 16;
+        match self.url.password() {
+            Some(password) => observer.secret(password),
+            None if self.url.username().len() >= SHORTEST_TOKEN => {
+                observer.secret(self.url.username())
+            }
+            None => {}
+        }
+        if let Some(query) = self.url.query()
+            && query.len() >= SHORTEST_TOKEN
+        {
+            observer.secret(query);
+        }
     }
 
     fn served_name(&self) -> String {
@@ -153,10 +161,19 @@ impl Download {
     /// The file's name once it is unpacked.
     pub fn file_name(&self) -> String {
         let name = self.served_name();
-        name.rsplit_once('.')
-            .filter(|_| self.is_compressed())
-            .map_or(&*name, |(stem, _)| stem)
-            .to_owned()
+        match name.rsplit_once('.') {
+            Some((stem, _)) if self.is_compressed() => stem.to_owned(),
+            _ => name,
+        }
+    }
+
+    /// The compression that the node undoes for a file of this content type.
+    fn unpacking(&self, content: Content) -> Option<&'static Packing> {
+        if content == Content::Iso {
+            self.packing()
+        } else {
+            None
+        }
     }
 
     /// Refuses a compression that this cluster cannot undo on `storage_content`.
@@ -165,19 +182,17 @@ impl Download {
         pve: &Pve<'_>,
         storage_content: &StorageContent,
     ) -> Result<()> {
-        let Some(Packing { ending, since, .. }) = self
-            .packing()
-            .filter(|_| storage_content.content == Content::Iso)
-        else {
+        let Some(Packing { ending, since, .. }) = self.unpacking(storage_content.content) else {
             return Ok(());
         };
-        match pve.version().await? {
-            version if version >= *since => Ok(()),
-            version => Err(Error::setup(format!(
-                "PVE unpacks a .{ending} download from {since}, and this cluster has {version}"
-            ))
-            .help("give the URL of an uncompressed file")),
+        let version = pve.version().await?;
+        if version >= *since {
+            return Ok(());
         }
+        let problem = format!(
+            "PVE unpacks a .{ending} download from {since}, and this cluster has {version}"
+        );
+        Err(Error::setup(problem).help("give the URL of an uncompressed file")).at("url")
     }
 
     /// The URL without a login or a query, which may be a signature.
@@ -198,29 +213,40 @@ impl Download {
         spare_name(name, &format!("{} {digits}", self.shown()))
     }
 
-    /// If the file is there, PVE fetches nothing and only holds it against the checksum.
-    pub fn step(&self, verb: &str, storage_content: &StorageContent, name: &str) -> Step {
-        let request = Request::post(storage_content.path("/download-url"))
+    /// If the file is there, PVE fetches nothing and only holds it against the checksum (pve-common,
+    /// `download_file_from_url`). `size` is known only then.
+    pub fn step(
+        &self,
+        verb: &str,
+        storage_content: &StorageContent,
+        name: &str,
+        size: Option<u64>,
+    ) -> Step {
+        let mut request = Request::post(storage_content.path("/download-url"))
             .param("url", &self.url)
             .param("content", storage_content.content.word())
             .param("filename", name);
-        let trust = self
-            .validate_certs
-            .map(|validate| ("verify-certificates", u8::from(validate).to_string()));
-        let packing = self
-            .packing()
-            .filter(|_| storage_content.content == Content::Iso);
-        let unpack = packing.map(|packing| ("compression", packing.tool.to_owned()));
-        let fields = Checksum::fields(self.checksum.as_ref())
-            .into_iter()
-            .chain(trust)
-            .chain(unpack);
-        let request = fields.fold(request, |request, (key, value)| request.param(key, value));
+        if let Some(Checksum { algorithm, digits }) = &self.checksum {
+            request = request
+                .param("checksum-algorithm", algorithm)
+                .param("checksum", digits);
+        }
+        if let Some(validate) = self.validate_certs {
+            request = request.param("verify-certificates", u8::from(validate));
+        }
+        let mut file = Volume {
+            size,
+            ..Volume::default()
+        };
+        let packing = self.unpacking(storage_content.content);
+        match packing {
+            Some(packing) => request = request.param("compression", packing.tool),
+            None => file.checksum = self.checksum.as_ref().map(Checksum::to_string),
+        }
         let node = storage_content.storage.node.clone();
         let step = storage_content
-            .step(verb, name, request, Some(0))
+            .write(verb, name, request, file)
             .heavy(&node)
-            .requires(storage_content.storage.acl(), "Datastore.AllocateTemplate")
             .requires_any(
                 format!("/nodes/{node}"),
                 &["Sys.AccessNetwork", "Sys.Modify"],
@@ -239,7 +265,7 @@ impl Download {
 /// The name under which a copy of its successor stands by while the file `name` is replaced. It is another for each
 /// `edition`, so that a copy left by a run for another edition is never relied on.
 pub(super) fn spare_name(name: &str, edition: &str) -> String {
-    format!("{SPARE}{:.8}-{name}", hex::encode(Sha256::digest(edition)))
+    format!("{SPARE}{:.8}-{name}", sha256(edition.as_bytes()))
 }
 
 /// Whether `file` is a spare copy of any edition of the file `name`.
@@ -270,20 +296,12 @@ pub(crate) async fn under_way(
     storage_content: &StorageContent,
     name: &str,
 ) -> Result<Option<Wait>> {
-    let path = format!("/nodes/{}/tasks", storage_content.storage.node);
-    let tasks = pve
-        .shared_now(&path, &[("source", "active"), ("limit", "10000")])
-        .await?;
-    let is =
-        |task: &Json, key: &str, value: &str| task.get(key).and_then(Json::as_str) == Some(value);
-    let running = tasks.as_array().into_iter().flatten().any(|task| {
-        task.get("endtime").is_none() && is(task, "type", "download") && is(task, "id", name)
-    });
-    Ok(running.then(|| {
-        Wait::new(format!(
-            "the download of {} to end",
-            storage_content.title(name)
-        ))
-        .on_task()
-    }))
+    if !pve
+        .is_downloading(&storage_content.storage.node, name)
+        .await?
+    {
+        return Ok(None);
+    }
+    let what = format!("the download of {} to end", storage_content.title(name));
+    Ok(Some(Wait::new(what).on_task()))
 }

@@ -1,7 +1,8 @@
 //! The four files of a NoCloud seed, and the ISO's name, which stands for all of them.
 
 use pvbook_cluster::sha256;
-use pvbook_converge::{Error, Guest, Json, Map, Observer, Pve, Result};
+use pvbook_cluster::volume::{CloudInitDump, stand_in};
+use pvbook_converge::{AtArgument, Error, Guest, Json, Map, Observer, Pve, Result, UNKNOWN};
 
 use super::CloudinitIso;
 use crate::pve::cloudinit::regen::vendor_edit::VendorWork;
@@ -40,23 +41,23 @@ fn bytes(name: &str, header: &str, value: Option<&Json>) -> Result<Option<Vec<u8
         None => Ok(None),
         Some(Json::String(text)) => Ok(Some(content::clean(text.clone().into_bytes()))),
         Some(map @ Json::Object(_)) => Ok(Some(yaml(header, map))),
-        Some(_) => Err(Error::invalid(format!("`{name}` takes text or a map"))),
+        Some(_) => Err(Error::invalid(format!("`{name}` takes text or a map")).at(name)),
     }
 }
 
 fn map(observer: &Observer, name: &str, bytes: &[u8]) -> Result<Map> {
     match observer.parse_yaml(&String::from_utf8_lossy(bytes)) {
         Ok(Json::Object(map)) => Ok(map),
-        Ok(_) => Err(Error::invalid(format!("`{name}` must be a YAML map"))),
-        Err(error) => Err(Error::invalid(format!(
-            "`{name}` is not valid YAML: {error}"
-        ))),
+        Ok(_) => Err(Error::invalid(format!("`{name}` must be a YAML map")).at(name)),
+        Err(error) => Err(Error::invalid(format!("`{name}` is not valid YAML: {error}")).at(name)),
     }
 }
 
 /// The task's user data, if it is not for cloud-init and so takes no header.
 fn for_another_program(task: &CloudinitIso) -> Result<Option<Vec<u8>>> {
-    if let (true, Some(Json::String(text))) = (task.raw, &task.user_data) {
+    if task.raw
+        && let Some(Json::String(text)) = &task.user_data
+    {
         return Ok(Some(text.clone().into_bytes()));
     }
     let bytes = bytes("user_data", "", task.user_data.as_ref())?;
@@ -83,10 +84,13 @@ impl Given {
                 return Ok(None);
             };
             if !content::has_header(&bytes) && !bytes.trim_ascii().is_empty() {
-                return Err(Error::invalid(format!("cloud-init would ignore `{name}`: its first line is no header"))
-                    .help("begin it with `#cloud-config`, or `#!/bin/sh` for a script; for a file's content, use `lookup('file', ...)`; user data for another program takes `raw: true`"));
+                let problem =
+                    format!("cloud-init would ignore `{name}`: its first line is no header");
+                let help = "begin it with `#cloud-config`, or `#!/bin/sh` for a script; for a file's content, \
+                            use `lookup('file', ...)`; user data for another program takes `raw: true`";
+                return Err(Error::invalid(problem).help(help).at(name));
             }
-            warnings.extend(content::check(observer, &format!("`{name}`"), &bytes)?);
+            warnings.extend(content::check(observer, &format!("`{name}`"), &bytes).at(name)?);
             Ok(Some(bytes))
         };
         let user = config("user_data", task.user_data.as_ref())?;
@@ -99,14 +103,14 @@ impl Given {
                 .any(|key| network.contains_key(*key))
             {
                 return Err(Error::invalid("`network_data` has no `version`")
-                    .help("give `version: 1` or `version: 2`"));
+                    .help("give `version: 1` or `version: 2`")
+                    .at("network_data"));
             }
         }
-        let meta = bytes("meta_data", "", task.meta_data.as_ref())?;
-        let meta = meta
-            .map(|meta| map(observer, "meta_data", &meta))
-            .transpose()?
-            .unwrap_or_default();
+        let meta = match bytes("meta_data", "", task.meta_data.as_ref())? {
+            Some(meta) => map(observer, "meta_data", &meta)?,
+            None => Map::new(),
+        };
         Ok(Self {
             user,
             network,
@@ -123,12 +127,9 @@ fn problems(given: &Given, observer: &Observer, guest: &Guest) -> Vec<Error> {
     for (part, data) in [("user", &given.user), ("network", &given.network)] {
         let void = delivery::settings_in(guest, part);
         if data.is_some() && !void.is_empty() {
-            problems.push(delivery::voided(
-                guest,
-                &format!("`{part}_data`"),
-                part,
-                &void,
-            ));
+            let argument = format!("{part}_data");
+            problems
+                .push(delivery::voided(guest, &format!("`{argument}`"), part, &void).at(argument));
         }
     }
     if guest.get("cicustom").is_some() {
@@ -137,8 +138,11 @@ fn problems(given: &Given, observer: &Observer, guest: &Guest) -> Vec<Error> {
             "give the snippets to this task, and remove the setting with `delete: cicustom`",
         ));
     }
-    if let (None, Some(data)) = (&given.user, &given.vendor) {
-        problems.extend(vendor::check(observer, guest, "`vendor_data`", data));
+    if given.user.is_none()
+        && let Some(data) = &given.vendor
+        && let Some(error) = vendor::check(observer, guest, "`vendor_data`", data)
+    {
+        problems.push(error.at("vendor_data"));
     }
     problems
 }
@@ -152,19 +156,28 @@ impl Seed {
         guest: &Guest,
     ) -> Result<Self> {
         let generates = given.user.is_none() || given.network.is_none();
-        let format = guest
-            .get("citype")
-            .or(inputs::is_windows(guest).then_some("configdrive2"));
-        if let Some(format) = format.filter(|format| generates && *format != "nocloud") {
+        let default = if inputs::is_windows(guest) {
+            "configdrive2"
+        } else {
+            "nocloud"
+        };
+        let format = guest.get("citype").unwrap_or(default);
+        if generates && format != "nocloud" {
             return Err(Error::failed(format!(
                 "PVE writes the data of {guest} as {format}, which is not NoCloud"
             ))
             .help("set `citype: nocloud`, or give both `user_data` and `network_data`"));
         }
+        // In a plan, a new NIC's MAC address is not known, and so neither is a hash of the network data.
+        let mut is_unknown =
+            given.network.is_none() && inputs::nics(guest).concat().contains(UNKNOWN);
         let user = match &given.user {
             Some(bytes) => sha256(bytes),
             None => {
                 let stored = password::stored(pve, guest).await?;
+                is_unknown |= stored
+                    .as_ref()
+                    .is_some_and(|stored| stored.contains(UNKNOWN));
                 // A Windows guest's password is stored plain, and so is not in the fingerprint.
                 format!(
                     "{} {stored:?}",
@@ -192,21 +205,16 @@ impl Seed {
                 .entry("local-hostname")
                 .or_insert_with(|| guest.name().into());
         }
-        let rest = (
-            given.vendor.as_deref().map(sha256),
-            Json::Object(given.meta.clone()).to_string(),
-        );
-        let all = slow_hash(
-            observer,
-            guest,
-            &format!("{id} {} {}", rest.0.unwrap_or_default(), rest.1),
-        )?;
+        let vendor = given.vendor.as_deref().map(sha256).unwrap_or_default();
+        let meta = Json::Object(given.meta.clone());
+        let all = slow_hash(observer, guest, &format!("{id} {vendor} {meta}"))?;
+        let shown = |hash: String| if is_unknown { stand_in(hash) } else { hash };
         let has_own_id = own_id.is_some();
-        let instance = format!("{}{}-", isos::prefix(guest.vmid), own_id.unwrap_or(id));
-        let (problems, warnings) = (
-            problems(&given, observer, guest),
-            std::mem::take(&mut given.warnings),
-        );
+        let instance_hash = own_id.unwrap_or_else(|| shown(id));
+        let instance = format!("{}{instance_hash}-", isos::prefix(guest.vmid));
+        let all = shown(all);
+        let problems = problems(&given, observer, guest);
+        let warnings = std::mem::take(&mut given.warnings);
         Ok(Self {
             given,
             file_name: format!("{instance}{all}.iso"),
@@ -243,7 +251,9 @@ impl Seed {
             ..
         } = self.given;
         let mut files = vec![("meta-data", yaml("", &meta.into()))];
-        files.extend(vendor.map(|vendor| ("vendor-data", vendor)));
+        if let Some(vendor) = vendor {
+            files.push(("vendor-data", vendor));
+        }
         let has_addresses = guest.config.keys().any(|key| key.starts_with("ipconfig"));
         for (file, part, given) in [
             ("user-data", "user", user),
@@ -261,10 +271,11 @@ impl Seed {
 }
 
 async fn generated(pve: &Pve<'_>, guest: &Guest, part: &str) -> Result<Vec<u8>> {
-    let dump = pve
-        .query(&guest.path("/cloudinit/dump"), &[("type", part)])
-        .await?;
-    let text = dump.as_str().filter(|text| !text.is_empty());
-    text.map(Vec::from)
-        .ok_or_else(|| Error::failed(format!("PVE gives no {part} data for {guest}")))
+    let dump = pve.read(CloudInitDump(guest, part)).await?;
+    if dump.is_empty() {
+        return Err(Error::failed(format!(
+            "PVE gives no {part} data for {guest}"
+        )));
+    }
+    Ok(dump.into_bytes())
 }

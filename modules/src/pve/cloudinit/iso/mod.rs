@@ -6,14 +6,16 @@
 mod data;
 mod iso9660;
 
+use pvbook_cluster::volume::Volume;
 use pvbook_converge::{
-    Change, Diff, Error, Guest, Impact, Json, Map, Module, Observer, Plan, Report, Result, Spec,
+    AtArgument, Change, Diff, Error, Guest, Json, KnownArgs, Map, Module, Observer, Plan, Report,
+    Result, Scope, Spec,
 };
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::arguments::refuse_if;
-use crate::pve::cloudinit::regen::vendor_edit;
+use crate::arguments::refuse_arguments;
+use crate::pve::cloudinit::regen::{impact, vendor_edit};
 use crate::pve::guest::cloud_init::delivery::{self, Obstacle};
 use crate::pve::guest::cloud_init::inputs;
 use crate::pve::guest::cloud_init::isos::{self, Leftovers, attached};
@@ -25,6 +27,7 @@ use crate::pve::storage_content::{Content, StorageContent};
 use data::Seed;
 
 pub(super) static SPEC: Spec = Spec::pve::<CloudinitIso>("cloudinit_iso")
+    .may_change(may_change)
     .returns(&[
         VMID,
         NAME,
@@ -48,6 +51,12 @@ pub(super) static SPEC: Spec = Spec::pve::<CloudinitIso>("cloudinit_iso")
 - vm_power: { state: rebooted, only_if_needed: true }
 "#,
     );
+
+fn may_change(args: &KnownArgs) -> Vec<Scope> {
+    let mut scopes = args.guest();
+    scopes.push(Scope::files("iso"));
+    scopes
+}
 
 /// Gives a VM custom cloud-init data with only an API token, as a NoCloud ISO in a CD-ROM drive.
 ///
@@ -94,6 +103,7 @@ pub(crate) struct Upload {
     storage_content: StorageContent,
     name: String,
     image: Vec<u8>,
+    file: Volume,
     diff: Diff,
 }
 
@@ -101,8 +111,9 @@ impl Module for CloudinitIso {
     type Observed = Observed;
 
     fn check(&self) -> Result<()> {
-        refuse_if([(
+        refuse_arguments([(
             self.raw && self.user_data.is_none(),
+            "raw",
             "`raw` goes with `user_data`",
         )])
     }
@@ -110,13 +121,15 @@ impl Module for CloudinitIso {
     async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {
         let given = data::Given::read(self, observer)?;
         let (pve, guest) = self.guest.vm(observer).await?;
-        let (present, own_drive) = (attached(&guest)?, Drive::cloud_init(&guest)?);
+        let present = attached(&guest)?;
+        let own_drive = Drive::cloud_init(&guest)?;
         let storage = self
             .storage
             .as_deref()
             .or(present.as_ref().and_then(Drive::storage));
-        let storage_content =
-            StorageContent::choose(&pve, &guest.node, storage, Content::Iso).await?;
+        let storage_content = StorageContent::choose(&pve, &guest.node, storage, Content::Iso)
+            .await
+            .at("storage")?;
         let mut seed = Seed::observe(given, observer, &pve, &guest).await?;
         let name = seed.file_name.clone();
         let slot = match &present {
@@ -152,13 +165,9 @@ impl Module for CloudinitIso {
                 observer.pin("not repeated", || Ok(warning.into()))?;
             }
         }
-        seed.warnings.extend(
-            observer
-                .pinned("not repeated")
-                .as_ref()
-                .and_then(Json::as_str)
-                .map(str::to_owned),
-        );
+        if let Some(Json::String(warning)) = observer.pinned("not repeated") {
+            seed.warnings.push(warning);
+        }
         // What is wrong with data that the guest already has is no reason to stop a play.
         let blocked = Obstacle::noted(&guest, &Description::of(&guest)?).is_some();
         if new_data || blocked {
@@ -174,22 +183,21 @@ impl Module for CloudinitIso {
             && (observer
                 .done(&storage_content.label("upload", &name))
                 .is_some()
-                || (current && storage_content.size(&pve, &name).await?.is_some()));
+                || (current && storage_content.find(&pve, &name).await?.is_some()));
         let appended = Description::of(&guest)?.field(Marker::APPENDED) == Some(&slot);
         if uploaded {
             wanted.insert(slot.clone(), format!("{volid},media=cdrom").into());
             // PVE takes any CD-ROM for one to boot from.
-            wanted.extend(
-                boot::without_appended(&guest, &slot)
-                    .filter(|_| current && appended)
-                    .map(|order| (boot::KEY.to_owned(), order.into())),
-            );
+            if current
+                && appended
+                && let Some(order) = boot::without_appended(&guest, &slot)
+            {
+                wanted.insert(boot::KEY.to_owned(), order.into());
+            }
             // Of two drives labelled `cidata`, the guest would read either.
-            wanted.extend(
-                own_drive
-                    .as_ref()
-                    .map(|drive| ("delete".to_owned(), drive.slot.as_str().into())),
-            );
+            if let Some(drive) = &own_drive {
+                wanted.insert("delete".to_owned(), drive.slot.as_str().into());
+            }
         }
         let settings = Settings::parse(wanted)?;
         let context = Context::observe(
@@ -206,28 +214,25 @@ impl Module for CloudinitIso {
                 "HA could not start {guest} on another node with its ISO on `{}`, which is not shared",
                 storage_content.storage.id
             ))
-            .help("give a shared `storage`"));
+            .help("give a shared `storage`").at("storage"));
         }
         if noted && !uploaded {
-            if let Some(wait) = context.into_hindrance() {
-                return Err(wait.into());
-            }
-            let impact = match (
-                reruns || (power.running && old.is_none()),
-                power.running && needs_reboot,
-            ) {
-                (true, _) => Impact::RerunsCloudInit,
-                (false, true) => Impact::NeedsReboot,
-                (false, false) => Impact::Live,
-            };
+            let is_first_iso = power.running && old.is_none();
+            let impact = impact(reruns || is_first_iso, power.running && needs_reboot);
             let after = Some(format!("an ISO on {}", storage_content.storage.place()));
             let diff = Diff::value("cloud-init", old.map(|_| "stale".into()), after).impact(impact);
             let image = iso9660::build(seed.files(observer, &pve, &guest).await?)?;
+            let mut file = Volume::default();
+            // A plan leaves out the parts that PVE generates.
+            if !observer.check_mode() {
+                file.size = Some(image.len() as u64);
+            }
             return Ok(Observed::Upload(Box::new(Upload {
                 guest,
                 storage_content,
                 name,
                 image,
+                file,
                 diff,
             })));
         }
@@ -254,9 +259,10 @@ impl Module for CloudinitIso {
         isos::note(marker, kept, &storage_content);
         if uploaded {
             let owed = !current && (appended || boot::would_append(&guest, &slot));
-            marker.set(Marker::APPENDED, owed.then(|| slot.clone()));
-        }
-        if uploaded {
+            marker.set(
+                Marker::APPENDED,
+                if owed { Some(slot.clone()) } else { None },
+            );
             update.description.set(inputs::OBSTACLE, None);
         }
         if uploaded && new_data {
@@ -274,15 +280,10 @@ impl Module for CloudinitIso {
                  after `vm_config: {{ delete: {slot} }}` it is attached on SCSI"
             ));
         }
-        let values = [
-            ("volid", volid.into()),
-            ("drive", slot.into()),
-            ("reruns_first_boot", reruns.into()),
-        ];
-        let values = values
-            .into_iter()
-            .map(|(key, value)| (key.to_owned(), value))
-            .collect();
+        let mut values = Map::new();
+        values.insert("volid".into(), volid.into());
+        values.insert("drive".into(), slot.into());
+        values.insert("reruns_first_boot".into(), reruns.into());
         Ok(Observed::Config(Box::new(update), values, seed.warnings))
     }
 
@@ -297,12 +298,12 @@ impl Module for CloudinitIso {
                     storage_content,
                     name,
                     image,
+                    file,
                     diff,
                 } = *upload;
-                let size = image.len() as u64;
                 let step = storage_content
-                    .upload(&name, image.into(), size, &[])
-                    .on_guest_despite_lock(guest.vmid);
+                    .upload(&name, image.into(), file)
+                    .on_guest(&guest);
                 Ok(Change::new(Report::about(guest.subject()))
                     .step(step)
                     .diff(diff)

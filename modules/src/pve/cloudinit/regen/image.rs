@@ -1,7 +1,8 @@
 //! Comparing the inputs of a VM's cloud-init image with the marker's record, and rebuilding the image.
 
+use pvbook_cluster::volume::CloudInitChanges;
 use pvbook_converge::{
-    Change, Diff, Effect, Error, Guest, Impact, Json, Observer, Plan, Pve, Report, Result, Step,
+    Change, Diff, Effect, Error, Guest, Observer, Plan, Pve, Report, Result, Step,
 };
 use pvbook_pve::Request;
 
@@ -37,8 +38,10 @@ pub(super) struct Inputs {
 impl Inputs {
     pub async fn observe(observer: &Observer, pve: &Pve<'_>, guest: &Guest) -> Result<Self> {
         let description = Description::of(guest)?;
-        let (mut record, mut stale) = (Vec::new(), Vec::new());
-        let (mut problems, mut warnings) = (Vec::new(), Vec::new());
+        let mut record = Vec::new();
+        let mut stale = Vec::new();
+        let mut problems = Vec::new();
+        let mut warnings = Vec::new();
         let mut instance_id = None;
         let mut vendor_data = Some(Vec::new());
         let mut for_cloud_init = true;
@@ -183,22 +186,6 @@ pub(crate) struct Image {
     reruns: bool,
 }
 
-/// Whether PVE lists a setting that has changed since it last built the running VM's image. It leaves out a changed
-/// `ipconfig`, name, NIC or password (qemu-server, `cloudinit_pending`).
-async fn lists_changes(pve: &Pve<'_>, guest: &Guest) -> Result<bool> {
-    let listed = pve
-        .get(&guest.origin_path("/cloudinit").unwrap_or_default())
-        .await?;
-    Ok(match listed {
-        Json::Array(rows) => rows
-            .iter()
-            .any(|row| row.get("pending").is_some() || row.get("delete").is_some()),
-        // PVE 7 gives a map of the changed keys.
-        Json::Object(changes) => !changes.is_empty(),
-        _ => true,
-    })
-}
-
 /// The stale parts that the guest has not booted with. PVE rebuilds the image at every start, so a record that differs
 /// may only be behind.
 async fn unread_parts(
@@ -213,13 +200,17 @@ async fn unread_parts(
         ..
     } = context;
     let mut unread = inputs.stale.clone();
-    unread.extend(inputs.node_dns_changed.then_some(NODE_DNS));
+    if inputs.node_dns_changed {
+        unread.push(NODE_DNS);
+    }
     if unread.is_empty() || !power.running || awaits_restart(guest, description, power) {
         return Ok(unread);
     }
     // Of a change by somebody else, or to a snippet, the marker cannot say whether it came before the last start.
     let is_own_change = description.field(inputs::OWN_CHANGE) == Some(&inputs::of_settings(guest));
-    if (!inputs.known || is_own_change) && (power.foreseen || !lists_changes(pve, guest).await?) {
+    if (!inputs.known || is_own_change)
+        && (power.foreseen || !pve.read(CloudInitChanges(guest)).await?)
+    {
         unread.retain(|part| *part == NODE_DNS || inputs::snippet(guest, part).is_some());
     }
     if unread.iter().any(|part| *part != "vendor") && instance::is_current(pve, guest).await? {
@@ -311,7 +302,9 @@ impl Image {
             rebuilt,
             reruns,
         } = self;
-        let (guest, power, label) = (context.guest.clone(), context.power.clone(), inputs.label());
+        let guest = context.guest.clone();
+        let power = context.power.clone();
+        let label = inputs.label();
         let finish = |report: Report| {
             report
                 .with("drive", slot)
@@ -337,14 +330,7 @@ impl Image {
             }
             return update.plan(finish);
         }
-        if let Some(wait) = context.into_hindrance() {
-            return Ok(wait.into());
-        }
-        let impact = match (reruns, power.running && needs_reboot) {
-            (true, _) => Impact::RerunsCloudInit,
-            (false, true) => Impact::NeedsReboot,
-            (false, false) => Impact::Live,
-        };
+        let impact = super::impact(reruns, power.running && needs_reboot);
         if inputs.node_dns_changed && !unread.contains(&"network") {
             unread.push(NODE_DNS);
         }
@@ -354,11 +340,12 @@ impl Image {
         } else {
             Diff::value("cloud-init", None, Some("generated".to_owned()))
         };
-        let step = Step::api_without_effect(label, Request::put(guest.path("/cloudinit")))
-            .on_guest_despite_lock(guest.vmid)
+        // The image is rebuilt in place, so the VM's config and disks stay as they are.
+        let effect = Effect::update_guest(guest.clone());
+        let step = Step::api(label, Request::put(guest.path("/cloudinit")), effect)
+            .on_guest(&guest)
             .requires(guest.acl(), "VM.Config.Cloudinit")
-            .requires(guest.acl(), "VM.Config.Options")
-            .effect(Effect::update_guest(guest.clone()));
+            .requires(guest.acl(), "VM.Config.Options");
         Ok(Change::new(finish(Report::about(guest.subject())))
             .step(step)
             .diff(diff.impact(impact))

@@ -3,6 +3,7 @@
 //! PVE's instance-id is the SHA-1 of the user data and the network data (qemu-server, `nocloud_gen_metadata`), and
 //! cloud-init stores the id that it boots with.
 
+use pvbook_cluster::volume::CloudInitDump;
 use pvbook_converge::{ErrorKind, Guest, Pve, Result};
 use sha1::{Digest, Sha1};
 
@@ -31,11 +32,7 @@ async fn compare(pve: &Pve<'_>, guest: &Guest) -> Result<bool> {
     for part in ["user", "network"] {
         let data = match inputs::snippet(guest, part) {
             Some(volid) => snippets::examine(pve, guest, &volid).await?.content,
-            None => pve
-                .query(&guest.path("/cloudinit/dump"), &[("type", part)])
-                .await?
-                .as_str()
-                .map(Vec::from),
+            None => Some(pve.read(CloudInitDump(guest, part)).await?.into_bytes()),
         };
         let Some(data) = data else { return Ok(false) };
         hash.update(data);

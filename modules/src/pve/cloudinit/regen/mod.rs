@@ -5,7 +5,7 @@ mod instance;
 mod node_dns;
 pub(crate) mod vendor_edit;
 
-use pvbook_converge::{Error, Guest, Module, Observer, Plan, Result, Spec};
+use pvbook_converge::{Error, Guest, Impact, Module, Observer, Plan, Result, Spec};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -56,6 +56,17 @@ pub(crate) enum Observed {
     Image(Box<Image>),
 }
 
+/// What new cloud-init data does to a guest.
+pub(super) fn impact(reruns_first_boot: bool, needs_reboot: bool) -> Impact {
+    if reruns_first_boot {
+        Impact::RerunsCloudInit
+    } else if needs_reboot {
+        Impact::NeedsReboot
+    } else {
+        Impact::Live
+    }
+}
+
 impl CloudinitRegen {
     /// The setting that adds the drive.
     fn new_drive(&self, observer: &Observer, guest: &Guest) -> Result<Settings> {
@@ -82,11 +93,12 @@ impl Module for CloudinitRegen {
     async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {
         let (pve, guest) = self.guest.vm(observer).await?;
         if let Some(iso) = isos::attached(&guest)? {
-            return Err(Error::failed(format!("{guest} gets its cloud-init data from the ISO at {}", iso.slot))
-                .help(format!(
-                    "`cloudinit_iso` keeps that up to date; to go back to PVE's drive, first `vm_config: {{ delete: {} }}`",
-                    iso.slot
-                )));
+            let slot = &iso.slot;
+            let problem = format!("{guest} gets its cloud-init data from the ISO at {slot}");
+            return Err(Error::failed(problem).help(format!(
+                "`cloudinit_iso` keeps that up to date; to go back to PVE's drive, first \
+                 `vm_config: {{ delete: {slot} }}`"
+            )));
         }
         let mut inputs = Inputs::observe(observer, &pve, &guest).await?;
         if !self.keep_instance && !pve.never_booted(&guest) {
@@ -138,7 +150,12 @@ impl Module for CloudinitRegen {
         if inputs.are_new() {
             Error::all(inputs.problems)?;
         }
-        let context = Context::observe(observer, &pve, guest, &settings, true).await?;
+        let context = Context::observe(observer, &pve, guest, &settings, true).await;
+        let context = context.map_err(|error| match error.blame().path.first().cloned() {
+            // The task names the drive's storage, and not its slot.
+            Some(slot) => error.renaming_argument(&slot, "storage"),
+            None => error,
+        })?;
         Ok(Observed::Drive(Box::new(context), settings))
     }
 

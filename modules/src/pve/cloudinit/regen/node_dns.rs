@@ -1,6 +1,7 @@
 //! A VM with no `nameserver` or no `searchdomain` gets its node's (qemu-server, `get_dns_conf`). They are part of the
 //! network data, so a change on the node, or a move to a node with others, gives the guest a new instance-id.
 
+use pvbook_cluster::volume::CloudInitDump;
 use pvbook_converge::{Guest, Json, Observer, Pve, Result};
 
 use crate::pve::guest::cloud_init::inputs;
@@ -21,7 +22,7 @@ pub(super) async fn fingerprint(
         .await?
     {
         let dns = pve
-            .shared(&format!("/nodes/{}/dns", guest.node), &[])
+            .cached_settings(&format!("/nodes/{}/dns", guest.node))
             .await?;
         (
             words([&dns["dns1"], &dns["dns2"], &dns["dns3"]]),
@@ -29,12 +30,8 @@ pub(super) async fn fingerprint(
         )
     } else if guest.digest.is_some() {
         // Without that privilege, only the network data itself shows them, at a request for each VM.
-        let dump = pve
-            .query(&guest.path("/cloudinit/dump"), &[("type", "network")])
-            .await?;
-        let data = observer
-            .parse_yaml(dump.as_str().unwrap_or_default())
-            .unwrap_or_default();
+        let dump = pve.read(CloudInitDump(guest, "network")).await?;
+        let data = observer.parse_yaml(&dump).unwrap_or_default();
         let Some(dns) = items(&data["config"])
             .iter()
             .find(|entry| entry["type"] == "nameserver")

@@ -1,20 +1,22 @@
-//! `snippet_upload`, and reading a snippet where it lies.
+//! `snippet_upload`
 
 use pvbook_cluster::sha256;
+use pvbook_cluster::volume::{Snippet, scope_of};
 use pvbook_converge::{
-    Change, Copies, Diff, Effect, Error, ErrorKind, Found, Guest, GuestKind, Json, Map, Module,
-    NodeFile, Observer, Plan, Pve, Report, Result, Spec, Step, Storage,
+    AtArgument, Change, Copies, Diff, Effect, Error, ErrorKind, Found, Guest, GuestKind, Json,
+    KnownArgs, Map, Module, NodeFile, Observer, Plan, Pve, Report, Result, Scope, Spec, Step,
+    Storage,
 };
 use pvbook_pve::NodeName;
 use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_json::json;
 
 use crate::pve::guest::cloud_init::content;
-use crate::pve::guest::cloud_init::snippets::{fact, foreseen, path};
+
 use crate::pve::guest::common::{AUTO, Description, GuestSelector, Marker, Search};
 
 pub(super) static SPEC: Spec = Spec::pve::<SnippetUpload>("snippet_upload")
+    .may_change(may_change)
     .returns(&[
         (
             "volid",
@@ -37,6 +39,13 @@ pub(super) static SPEC: Spec = Spec::pve::<SnippetUpload>("snippet_upload")
     cicustom: { vendor: "{{ vendor.volid }}" }
 "#,
     );
+
+fn may_change(args: &KnownArgs) -> Vec<Scope> {
+    vec![match (args.text("storage"), args.text("filename")) {
+        (Some(storage), Some(name)) => scope_of(&format!("{storage}:snippets/{name}")),
+        _ => Scope::files("snippets"),
+    }]
+}
 
 /// Puts a file in a storage's snippets directory, atomically, if its content differs.
 ///
@@ -92,7 +101,11 @@ impl Copy {
     fn wrong_mode(&self, content: &[u8]) -> Option<(u32, u32)> {
         let mode = self.file.as_ref()?.mode;
         let wanted = NodeFile::private_mode(Some(mode), content);
-        (mode != wanted).then_some((mode, wanted))
+        if mode == wanted {
+            None
+        } else {
+            Some((mode, wanted))
+        }
     }
 
     fn title(&self, volid: &str) -> String {
@@ -111,7 +124,7 @@ fn label(title: &str) -> String {
 impl SnippetUpload {
     fn content(&self, observer: &Observer) -> Result<(Vec<u8>, bool)> {
         if let Some(name) = &self.src {
-            let path = observer.find_file("files", name)?;
+            let path = observer.find_file("files", name).at("src")?;
             return Ok((
                 observer.file_contents(&path)?,
                 observer.decrypted(&path)?.is_some(),
@@ -120,7 +133,7 @@ impl SnippetUpload {
         let Some(name) = &self.template else {
             return Ok((self.content.clone().unwrap_or_default().into_bytes(), false));
         };
-        let path = observer.find_file("templates", name)?;
+        let path = observer.find_file("templates", name).at("template")?;
         // Rendered once: a template with the time or a random value in it would never converge.
         let text = observer.pin("rendered", || {
             observer.render_template(&path, &Map::new()).map(Json::from)
@@ -129,6 +142,37 @@ impl SnippetUpload {
             text.as_str().unwrap_or_default().into(),
             observer.decrypted(&path)?.is_some(),
         ))
+    }
+
+    /// The argument that gives the content.
+    fn source_argument(&self) -> &'static str {
+        if self.src.is_some() {
+            "src"
+        } else if self.template.is_some() {
+            "template"
+        } else {
+            "content"
+        }
+    }
+
+    /// Names the physical file.
+    fn key(&self, storage: &Storage) -> String {
+        format!("snippet {} in {}", self.filename, storage.place())
+    }
+
+    /// Refuses a file to which another host of the task gives other content.
+    fn check_hosts_agree(&self, pve: &Pve<'_>, storage: &Storage, content: &[u8]) -> Result<()> {
+        let Some(other) = pve.disagreement(&self.key(storage), &sha256(content)) else {
+            return Ok(());
+        };
+        let problem = format!(
+            "{other} wants other content in {} on {}",
+            self.filename,
+            storage.place()
+        );
+        let help = "a snippet that differs by host needs a name that does: \
+                    `filename: \"{{ inventory_hostname }}.yml\"`";
+        Err(Error::invalid(problem).help(help).at("filename"))
     }
 
     fn volid(&self) -> String {
@@ -173,7 +217,7 @@ impl SnippetUpload {
         }
         match selector.node.as_deref() {
             Some(AUTO) => return Ok(None),
-            Some(node) => return Ok(Some(pve.node(node).await?.name)),
+            Some(node) => return Ok(Some(pve.node(node).await.at("node")?.name)),
             None => {}
         }
         let nodes = pve.nodes().await?;
@@ -183,20 +227,19 @@ impl SnippetUpload {
         {
             return Ok(Some(node.name.clone()));
         }
-        match pve
+        let copies = pve
             .storage_copies(&self.storage, "snippets")
-            .await?
-            .found
-            .into_iter()
-            .next()
-        {
+            .await
+            .at("storage")?;
+        match copies.found.into_iter().next() {
             Some(storage) if storage.shared => Ok(Some(storage.node)),
             _ if self.spreads() => Ok(None),
             _ => Err(Error::setup(format!(
                 "storage `{}` is not shared, and the task does not say on which node to write",
                 self.storage
             ))
-            .help("give `node`, set the host's `pve_node`, or leave `all_nodes: false` out")),
+            .help("give `node`, set the host's `pve_node`, or leave `all_nodes: false` out")
+            .at("storage")),
         }
     }
 
@@ -219,15 +262,12 @@ impl Module for SnippetUpload {
     type Observed = Observed;
 
     fn check(&self) -> Result<()> {
-        if [&self.content, &self.src, &self.template]
-            .into_iter()
-            .flatten()
-            .count()
-            != 1
-        {
+        let sources = [&self.content, &self.src, &self.template];
+        if sources.iter().filter(|source| source.is_some()).count() != 1 {
             return Err(Error::invalid(
                 "snippet_upload takes exactly one of `content`, `src` and `template`",
-            ));
+            )
+            .at(self.source_argument()));
         }
         let name = &self.filename;
         // PVE lists no dot-file, and `cicustom` cannot hold a comma, an equals sign or an outer space.
@@ -237,9 +277,9 @@ impl Module for SnippetUpload {
             || name.contains(|c: char| c.is_control() || "/,=".contains(c))
         {
             return Err(
-                Error::invalid(format!("{name:?} cannot be a snippet's `filename`")).help(
-                    "give a plain file name: no directory, comma, equals sign or leading dot",
-                ),
+                Error::invalid(format!("{name:?} cannot be a snippet's `filename`"))
+                    .help("give a plain file name: no directory, comma, equals sign or leading dot")
+                    .at("filename"),
             );
         }
         Ok(())
@@ -248,61 +288,61 @@ impl Module for SnippetUpload {
     async fn observe(&self, observer: &Observer) -> Result<Observed> {
         let (content, secret) = self.content(observer)?;
         let content = content::clean(content);
-        let warning = content::check(observer, &format!("snippet {}", self.filename), &content)?;
+        let warning = content::check(observer, &format!("snippet {}", self.filename), &content)
+            .at(self.source_argument())?;
         let search = self.guest.search(observer, GuestKind::Vm).await?;
         let pve = &search.pve;
-        let vm = if self.all_nodes == Some(true) {
-            None
-        } else {
-            Self::vm(&search).await?
-        };
-        let own = if self.all_nodes == Some(true) {
-            None
-        } else {
-            self.node(&search, vm.as_ref()).await?
-        };
-        let storages = self.storages(pve, own.as_ref()).await?;
+        let mut vm = None;
+        let mut own = None;
+        if self.all_nodes != Some(true) {
+            vm = Self::vm(&search).await?;
+            own = self.node(&search, vm.as_ref()).await?;
+        }
+        let storages = self.storages(pve, own.as_ref()).await.at("storage")?;
         let mut warnings: Vec<_> = warning
             .into_iter()
             .chain(storages.warnings(&self.filename))
             .collect();
         let mut copies = Vec::new();
         for storage in storages.found {
-            if let Some(other) =
-                pve.disagreement(&fact(&storage, &self.filename), &sha256(&content))
-            {
-                return Err(Error::invalid(format!("{other} wants other content in {} on {}", self.filename, storage.place()))
-                    .help("a snippet that differs by host needs a name that does: `filename: \"{{ inventory_hostname }}.yml\"`"));
-            }
-            let path = path(pve, &storage, &self.filename).await?;
+            self.check_hosts_agree(pve, &storage, &content)?;
+            let path = pve
+                .snippet_path(&storage, &self.filename)
+                .await
+                .at("storage")?;
             let head = if observer.wants_diff() {
                 content::LARGEST
             } else {
                 0
             };
-            let is_spare = own.as_ref().is_some_and(|own| *own != storage.node);
-            let file = match foreseen(pve, &storage, &self.filename) {
-                Some(file) => Some(file),
-                None if !is_spare => pve.node_file(&storage.node, &path, head).await?,
-                None => match pve.node_file_if_reachable(&storage.node, &path, head).await {
-                    Ok(file) => file,
-                    Err(error) if error.kind() == ErrorKind::Interrupted => return Err(error),
-                    Err(error) => {
-                        if let Some(vm) = &vm
-                            && pve.power(vm).await?.ha_managed
-                        {
-                            return Err(error
-                                .context(format_args!("HA may start {vm} on {}", storage.node)));
-                        }
-                        warnings.push(format!(
-                            "{} is left out for {}, so a VM that moves there will miss it: {}",
-                            storage.node,
-                            self.filename,
-                            error.message()
-                        ));
-                        continue;
+            let is_optional = own.as_ref().is_some_and(|own| *own != storage.node);
+            let snippet = Snippet {
+                storage: &storage,
+                filename: &self.filename,
+                head,
+                is_optional,
+            };
+            let file = match pve.read(snippet).await {
+                Ok(file) => file,
+                Err(error) if !is_optional || error.kind() == ErrorKind::Interrupted => {
+                    return Err(error);
+                }
+                Err(error) => {
+                    if let Some(vm) = &vm
+                        && pve.power(vm).await?.ha_managed
+                    {
+                        return Err(
+                            error.context(format_args!("HA may start {vm} on {}", storage.node))
+                        );
                     }
-                },
+                    warnings.push(format!(
+                        "{} is left out for {}, so a VM that moves there will miss it: {}",
+                        storage.node,
+                        self.filename,
+                        error.message()
+                    ));
+                    continue;
+                }
             };
             let mut copy = Copy {
                 fixed_mode: storage.kind == "cifs",
@@ -312,7 +352,9 @@ impl Module for SnippetUpload {
             };
             let title = copy.title(&self.volid());
             copy.fixed_mode |= observer.done(&label(&title)).is_some();
-            if let Some((mode, _)) = copy.wrong_mode(&content).filter(|_| copy.fixed_mode) {
+            if copy.fixed_mode
+                && let Some((mode, _)) = copy.wrong_mode(&content)
+            {
                 warnings.push(format!(
                     "{title} has mode {mode:04o}, which its file system does not let pvbook change"
                 ));
@@ -354,16 +396,16 @@ impl Module for SnippetUpload {
             return Ok(report.into());
         };
         let what = copy.title(&volid);
-        let mode_diff = copy
-            .wrong_mode(&content)
-            .filter(|_| !copy.fixed_mode)
-            .map(|(old, new)| {
-                Diff::value(
-                    format!("mode of {what}"),
-                    Some(format!("{old:04o}")),
-                    Some(format!("{new:04o}")),
-                )
-            });
+        let mut mode_diff = None;
+        if !copy.fixed_mode
+            && let Some((old, new)) = copy.wrong_mode(&content)
+        {
+            mode_diff = Some(Diff::value(
+                format!("mode of {what}"),
+                Some(format!("{old:04o}")),
+                Some(format!("{new:04o}")),
+            ));
+        }
         let same_content = copy.has(&checksum);
         let Copy {
             storage,
@@ -384,24 +426,16 @@ impl Module for SnippetUpload {
             Diff::text(
                 &what,
                 file.map(|file| String::from_utf8_lossy(&file.head).into_owned()),
-                Some(text.clone()),
+                Some(text),
             )
         };
-        let key = fact(&storage, &self.filename);
-        let foreseen =
-            json!({ "sha256": checksum, "size": content.len(), "mode": mode, "text": text });
-        let step = Step::node_file(
-            label(&what),
-            &storage.node,
-            path,
-            content,
-            Effect::Fact(key.clone(), foreseen),
-        )
-        .exclusive(&key);
-        Ok(Change::new(report)
-            .step(step)
-            .diffs((!same_content).then_some(diff))
-            .diffs(mode_diff)
-            .into())
+        let effect = Effect::write_snippet(&storage, &self.filename, &content, mode);
+        let step = Step::node_file(label(&what), &storage.node, path, content, effect)
+            .exclusive(self.key(&storage));
+        let mut change = Change::new(report).step(step);
+        if !same_content {
+            change = change.diff(diff);
+        }
+        Ok(change.diffs(mode_diff).into())
     }
 }

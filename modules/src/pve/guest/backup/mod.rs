@@ -1,19 +1,18 @@
 //! `vm_backup` and `ct_backup`, through vzdump; and restoring.
 
-mod archives;
 pub(super) mod restore;
 
+use pvbook_cluster::volume::{Volume, Volumes};
 use pvbook_converge::{
-    Change, Diff, Error, Guest, GuestKind, Impact, Json, Module, Observer, Plan, Pve, Report,
-    Result, Spec, Step, Storage,
+    AtArgument, Change, Diff, Effect, Error, Guest, GuestKind, Impact, Json, KnownArgs, Module,
+    Observer, Plan, Pve, Report, Result, Scope, Spec, Step, Storage, UNKNOWN,
 };
 use pvbook_pve::{Request, segment};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use self::archives::Archive;
 use super::attempts::{Outcome, outcome};
-use crate::arguments::refuse_if;
+use crate::arguments::refuse_arguments;
 use crate::pve::guest::common::GuestSelector;
 use crate::pve::guest::drive::Drive;
 use crate::pve::guest::{NAME, NODE, VMID};
@@ -38,12 +37,22 @@ const RETURNS: &[(&str, &str)] = &[
 ];
 
 pub(super) static VM_SPEC: Spec = Spec::pve::<VmBackup>("vm_backup")
+    .may_change(may_change)
     .returns(RETURNS)
     .example("\n- vm_backup: { storage: local, max_age: 86400, keep: 3 }\n  register: backup\n");
 
 pub(super) static CT_SPEC: Spec = Spec::pve::<CtBackup>("ct_backup")
+    .may_change(may_change)
     .returns(RETURNS)
     .example("\n- ct_backup: { storage: local, mode: stop }\n");
+
+fn may_change(args: &KnownArgs) -> Vec<Scope> {
+    let backups = Scope::files("backup");
+    match args.text("storage") {
+        Some(storage) => vec![backups.child(&storage)],
+        None => vec![backups],
+    }
+}
 
 /// Backs up a VM now, unless `max_age` finds a recent enough backup.
 ///
@@ -108,9 +117,12 @@ enum Compression {
 pub(crate) struct Observed {
     guest: Guest,
     storage: Storage,
-    /// With any notes, oldest first.
-    all: Vec<Archive>,
-    due: bool,
+    /// The guest's backups with the task's notes, oldest first.
+    backups: Vec<Volume>,
+    /// The storage holds no others. That is not known of one which an earlier task of a plan defines.
+    knows_all: bool,
+    /// The backup to take, if one is due.
+    new: Option<Volume>,
     /// The backup that a killed run began stands for this task's.
     inherited: bool,
     /// The guest is running, and is stopped or frozen for the backup.
@@ -121,22 +133,49 @@ pub(crate) struct Observed {
 
 impl Backup {
     fn check(&self) -> Result<()> {
-        let notes = self.notes.as_deref().map(str::trim);
-        refuse_if([
-            (
-                self.keep == Some(0),
-                "`keep` counts the new backup too, so it is at least 1",
-            ),
-            (
-                notes.is_some_and(|notes| {
-                    !(1..=1024).contains(&notes.len())
-                        || notes.contains(char::is_control)
-                        || notes.contains('\\')
-                        || notes.contains("{{")
-                }),
-                "`notes` takes one line of up to 1024 bytes, with no backslash or double brace",
-            ),
+        let has_bad_notes = self.notes.as_deref().map(str::trim).is_some_and(|notes| {
+            !(1..=1024).contains(&notes.len())
+                || notes.contains(char::is_control)
+                || notes.contains('\\')
+                || notes.contains("{{")
+        });
+        let keep_rule = "`keep` counts the new backup too, so it is at least 1";
+        let notes_rule =
+            "`notes` takes one line of up to 1024 bytes, with no backslash or double brace";
+        refuse_arguments([
+            (self.keep == Some(0), "keep", keep_rule),
+            (has_bad_notes, "notes", notes_rule),
         ])
+    }
+
+    /// The guest's backups that have the task's notes, oldest first, and whether it is known that there are no others.
+    async fn backups(
+        &self,
+        pve: &Pve<'_>,
+        storage: &Storage,
+        guest: &Guest,
+    ) -> Result<(Vec<Volume>, bool)> {
+        let key = Volumes::backups(storage, guest.vmid);
+        let (mut backups, knows_all) = if self.max_age.is_some() || self.keep.is_some() {
+            (pve.volumes(key).await?, true)
+        } else {
+            let listing = pve.read(key).await?;
+            (listing.known().to_vec(), listing.is_complete())
+        };
+        let notes = self.notes(guest);
+        // The id may once have been a guest of the other kind.
+        backups.retain(|backup| {
+            backup.notes == notes && backup.guest_kind.is_none_or(|kind| kind == guest.kind)
+        });
+        backups.sort_by(|a, b| (a.ctime, &a.volid).cmp(&(b.ctime, &b.volid)));
+        Ok((backups, knows_all))
+    }
+
+    /// The newest backup that can stand for the one that the task asks for.
+    fn suitable<'a>(&self, backups: &'a [Volume]) -> Option<&'a Volume> {
+        backups
+            .iter()
+            .rfind(|backup| backup.protected || !self.protected)
     }
 
     fn notes(&self, guest: &Guest) -> String {
@@ -150,16 +189,19 @@ impl Backup {
     async fn observe(&self, observer: &Observer, kind: GuestKind) -> Result<Observed> {
         let mut search = self.guest.search(observer, kind).await?;
         search.allow_template = self.allow_template;
-        let (pve, guest) = (&search.pve, search.existing().await?);
+        let pve = &search.pve;
+        let guest = search.existing().await?;
         let storage = pve
             .storage(&guest.node, &self.storage, Some("backup"))
-            .await?;
+            .await
+            .at("storage")?;
         if storage.kind == "pbs" && self.compress.is_some() {
             return Err(Error::setup(format!(
                 "`{}` is a backup server, and would ignore `compress`",
                 storage.id
             ))
-            .help("leave it out"));
+            .help("leave it out")
+            .at("compress"));
         }
         let outcome = outcome(observer, pve, &guest, BACK_UP, "vzdump").await?;
         let taken = matches!(outcome, Outcome::Done);
@@ -169,12 +211,8 @@ impl Backup {
         } else {
             pve.wait_for_running_task(&guest).await?
         };
-        let (all, notes) = (
-            archives::read(pve, &storage, &guest).await?,
-            self.notes(&guest),
-        );
-        let newest = all.iter().rfind(|archive| archive.notes == notes);
-        let volid = newest.map(|archive| archive.volid.as_str());
+        let (backups, knows_all) = self.backups(pve, &storage, &guest).await?;
+        let volid = backups.last().map(|newest| newest.volid.as_str());
         if observer.pin("newest", || Ok(volid.into()))?.as_str() == volid
             && taken
             && !observer.check_mode()
@@ -196,27 +234,36 @@ impl Backup {
             ))
             .with("archive", volid));
         }
-        let suitable = all
-            .iter()
-            .rfind(|archive| archive.notes == notes && (archive.protected || !self.protected));
-        let recent = suitable
-            .zip(self.max_age)
-            .is_some_and(|(archive, most)| archives::now().saturating_sub(archive.time) < most);
+        let now = u64::try_from(jiff::Timestamp::now().as_second()).unwrap_or_default();
+        let suitable = self.suitable(&backups);
+        let recent = match (suitable, self.max_age) {
+            (Some(backup), Some(max_age)) => now.saturating_sub(backup.ctime) < max_age,
+            _ => false,
+        };
         // A backup bears the time at which it began.
         let inherited = match (&outcome, suitable) {
-            (Outcome::Inherited(task), Some(archive)) => archive.time >= task.upid.started(),
+            (Outcome::Inherited(task), Some(archive)) => archive.ctime >= task.upid.started(),
             _ => false,
         };
         let due = !taken && !inherited && !recent;
-        let wait = if due {
-            pve.blocking_lock(&guest).await?.or(busy)
-        } else {
-            None
-        };
-        let unlimited = due && pve.may(&storage.acl(), "Datastore.Allocate").await?;
-        if let Some(wait) = wait {
+        if due && let Some(wait) = busy {
             return Err(wait.into());
         }
+        let mut new = None;
+        if due {
+            // It will be the newest, also if the node's clock is ahead of this machine's.
+            let earliest = backups
+                .last()
+                .map_or(0, |newest| newest.ctime.saturating_add(1));
+            new = Some(Volume {
+                volid: pve.next_backup_id(&storage, &guest),
+                ctime: now.max(earliest),
+                notes: self.notes(&guest),
+                protected: self.protected,
+                ..Volume::default()
+            });
+        }
+        let unlimited = due && pve.may(&storage.acl(), "Datastore.Allocate").await?;
         let interrupts =
             due && self.holds_still(pve, &guest).await? && pve.power(&guest).await?.running;
         if interrupts {
@@ -225,8 +272,9 @@ impl Backup {
         Ok(Observed {
             guest,
             storage,
-            all,
-            due,
+            backups,
+            knows_all,
+            new,
             inherited,
             interrupts,
             unlimited,
@@ -270,130 +318,105 @@ impl Backup {
             Mode::Suspend => "suspend",
             Mode::Stop => "stop",
         });
-        let request = Request::post(format!("/nodes/{}/vzdump", guest.node))
+        let mut request = Request::post(format!("/nodes/{}/vzdump", guest.node))
             .param("vmid", guest.vmid)
             .param("storage", &storage.id)
             .param("compress", compress)
             .param("notes-template", self.notes(guest))
             // By default vzdump goes on to prune the guest's other backups.
             .param("remove", 0);
-        let request = mode
-            .into_iter()
-            .fold(request, |request, mode| request.param("mode", mode));
-        // A retention that may not prune becomes a limit on the number of backups.
-        let request = if unlimited {
-            request.param("prune-backups", "keep-all=1")
-        } else {
-            request
-        };
+        if let Some(mode) = mode {
+            request = request.param("mode", mode);
+        }
+        if unlimited {
+            // A retention that may not prune becomes a limit on the number of backups (pve-manager, `exec_backup_task`).
+            request = request.param("prune-backups", "keep-all=1");
+        }
         if self.protected {
-            request.param("protected", 1)
+            request = request.param("protected", 1);
+        }
+        request
+    }
+
+    fn take(&self, observed: &Observed, backup: Volume) -> (Step, Diff) {
+        let Observed { guest, storage, .. } = observed;
+        let over_limit = format!(
+            "the storage's retention is a limit for a login without Datastore.Allocate on {}",
+            storage.acl()
+        );
+        let request = self.request(guest, storage, observed.unlimited);
+        let step = Step::api(BACK_UP, request, Effect::back_up(storage, backup, guest))
+            .on_guest(guest)
+            // A node runs one vzdump at a time.
+            .exclusive(format!("vzdump on {}", guest.node))
+            .heavy(&guest.node)
+            .loads(storage)
+            // The task ends with "job errors", whatever the cause. `qm cleanup` holds this lock after a stop.
+            .raced_if("failed - can't lock file")
+            .explain(move |text| {
+                text.contains("max backup limit")
+                    .then(|| over_limit.clone())
+            });
+        let mut diff = Diff::value("backup", None, Some(format!("on {}", storage.id)));
+        if observed.interrupts {
+            diff = diff.impact(Impact::Downtime);
+        }
+        (step, diff)
+    }
+
+    /// The oldest backup, if there are more than the task keeps.
+    fn surplus<'a>(&self, backups: &'a [Volume]) -> Option<&'a Volume> {
+        let removable: Vec<_> = backups.iter().filter(|backup| !backup.protected).collect();
+        if removable.len() > self.keep? {
+            removable.first().copied()
         } else {
-            request
+            None
         }
     }
 
-    fn plan(&self, observed: Observed) -> Result<Plan> {
+    fn plan(&self, mut observed: Observed) -> Result<Plan> {
+        let new = observed.new.take();
         let Observed {
             guest,
             storage,
-            mut all,
-            due,
-            inherited,
-            interrupts,
-            unlimited,
-        } = observed;
-        let notes = self.notes(&guest);
-        let own = all
-            .iter()
-            .filter(|archive| archive.notes == notes)
-            .cloned()
-            .collect::<Vec<_>>();
-        let suitable = own
-            .iter()
-            .rfind(|archive| archive.protected || !self.protected);
+            backups,
+            ..
+        } = &observed;
+        let archives: Json = if observed.knows_all {
+            backups.iter().map(|backup| backup.volid.as_str()).collect()
+        } else {
+            UNKNOWN.into()
+        };
         let report = Report::about(guest.subject())
-            .with("archive", suitable.map(|archive| archive.volid.as_str()))
             .with(
-                "archives",
-                own.iter()
-                    .map(|archive| archive.volid.as_str())
-                    .collect::<Json>(),
-            );
-        let removable = own
-            .iter()
-            .filter(|archive| !archive.protected)
-            .collect::<Vec<_>>();
-        let surplus = removable
-            .first()
-            .filter(|_| self.keep.is_some_and(|keep| removable.len() > keep));
-        let (step, diff) = match surplus {
-            _ if due => {
-                let volid = format!(
-                    "{}:backup/vzdump-{}-{}-new-{}",
-                    storage.id,
-                    guest.kind.segment(),
-                    guest.vmid,
-                    all.len()
-                );
-                let over_limit = format!(
-                    "the storage's retention is a limit for a login without Datastore.Allocate on {}",
-                    storage.acl()
-                );
-                // A node runs one vzdump at a time.
-                let step =
-                    Step::api_without_effect(BACK_UP, self.request(&guest, &storage, unlimited))
-                        .exclusive(format!("vzdump on {}", guest.node))
-                        .heavy(&guest.node)
-                        .loads(&storage)
-                        // The task ends with "job errors", whatever the cause. `qm cleanup` holds this lock after a stop.
-                        .raced_if("failed - can't lock file")
-                        .explain(move |text| {
-                            text.contains("max backup limit")
-                                .then(|| over_limit.clone())
-                        });
-                let step = archives::predict_config(step, &volid, &guest);
-                // It will be the newest, also if the node's clock is ahead of this machine's.
-                let time = archives::now()
-                    .max(all.last().map_or(0, |newest| newest.time.saturating_add(1)));
-                all.push(Archive {
-                    volid,
-                    notes,
-                    time,
-                    protected: self.protected,
-                });
-                let diff = Diff::value("backup", None, Some(format!("on {}", storage.id)));
-                (
-                    step,
-                    diff.impact(if interrupts {
-                        Impact::Downtime
-                    } else {
-                        Impact::Live
-                    }),
-                )
-            }
-            Some(Archive { volid, .. }) => {
-                all.retain(|archive| archive.volid != *volid);
-                let request =
-                    Request::delete(format!("{}/{}", archives::path(&storage), segment(volid)));
-                let diff = Diff::value(format!("backup {volid}"), Some("kept".into()), None);
-                (
-                    Step::api_without_effect(format!("remove {volid}"), request),
-                    diff.impact(Impact::Destroys),
-                )
-            }
-            None if inherited => return Ok(report.changed(true).into()),
-            None => return Ok(report.into()),
+                "archive",
+                self.suitable(backups).map(|backup| backup.volid.as_str()),
+            )
+            .with("archives", archives);
+        let (step, diff) = if let Some(backup) = new {
+            self.take(&observed, backup)
+        } else if let Some(oldest) = self.surplus(backups) {
+            remove(guest, storage, &oldest.volid)
+        } else if observed.inherited {
+            return Ok(report.changed(true).into());
+        } else {
+            return Ok(report.into());
         };
         let step = step
-            .on_guest_despite_lock(guest.vmid)
             .requires(guest.acl(), "VM.Backup")
             .requires(storage.acl(), "Datastore.AllocateSpace");
-        Ok(Change::new(report)
-            .step(archives::predict(step, &storage, &guest, &all))
-            .diff(diff)
-            .into())
+        Ok(Change::new(report).step(step).diff(diff).into())
     }
+}
+
+fn remove(guest: &Guest, storage: &Storage, volid: &str) -> (Step, Diff) {
+    let Storage { node, id, .. } = storage;
+    let path = format!("/nodes/{node}/storage/{id}/content/{}", segment(volid));
+    let effect = Effect::remove_volume(storage, volid);
+    let step = Step::api(format!("remove {volid}"), Request::delete(path), effect)
+        .on_guest_despite_lock(guest.vmid);
+    let diff = Diff::value(format!("backup {volid}"), Some("kept".into()), None);
+    (step, diff.impact(Impact::Destroys))
 }
 
 impl Module for VmBackup {

@@ -133,7 +133,7 @@ pub(crate) fn is_windows(guest: &Guest) -> bool {
 }
 
 /// Each NIC that has an `ipconfig`, with its MAC address. PVE leaves the others out.
-fn nics(guest: &Guest) -> Vec<String> {
+pub(crate) fn nics(guest: &Guest) -> Vec<String> {
     let described = guest.config.iter().filter_map(|(key, value)| {
         let nic = key
             .strip_prefix("ipconfig")

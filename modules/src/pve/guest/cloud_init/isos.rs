@@ -1,5 +1,6 @@
 //! Where a VM's ISOs are, so that none outlives its use.
 
+use pvbook_cluster::volume::SEED_ISO_PREFIX;
 use pvbook_converge::{Change, Diff, Guest, Pve, Report, Result};
 use pvbook_pve::Vmid;
 
@@ -9,15 +10,14 @@ use crate::pve::storage_content::{Content, StorageContent};
 
 /// The marker's field: a comma-separated list of `STORAGE` for shared ones and `STORAGE@NODE` for others.
 const FIELD: &str = "iso";
-const STEM: &str = "pvbook-ci-";
 
 pub(crate) fn prefix(vmid: Vmid) -> String {
-    format!("{STEM}{vmid}-")
+    format!("{SEED_ISO_PREFIX}{vmid}-")
 }
 
 /// The drive that holds a `cloudinit_iso` image; in a clone, that may be its source's.
 pub(crate) fn attached(guest: &Guest) -> Result<Option<Drive>> {
-    let mark = format!(":iso/{STEM}");
+    let mark = format!(":iso/{SEED_ISO_PREFIX}");
     Ok(Drive::all(guest)?
         .into_iter()
         .find(|drive| drive.volume().contains(&mark)))
@@ -100,20 +100,8 @@ impl Leftovers {
                     continue;
                 }
             };
-            let mut names = storage_content
-                .listing(pve)
-                .await?
-                .into_keys()
-                .collect::<indexmap::IndexSet<_>>();
-            // In a forecast, the attached one may not have been uploaded yet.
-            names.extend(
-                attached(guest)?
-                    .and_then(|drive| Some(drive.volume().rsplit_once('/')?.1.to_owned())),
-            );
-            for name in names.into_iter().filter(|name| name.starts_with(&prefix)) {
-                if storage_content.size(pve, &name).await?.is_none() {
-                    continue;
-                }
+            let own = storage_content.files().owned_by(guest.vmid);
+            for name in storage_content.names(pve, own).await? {
                 if all || !is_used(pve, guest, &storage_content, &name).await? {
                     let Some(other) = borrower(pve, guest, &storage_content, &name).await? else {
                         found.files.push((storage_content.clone(), name));
@@ -137,22 +125,23 @@ impl Leftovers {
     }
 
     pub fn removal(self, report: Report) -> Change {
-        self.files
-            .iter()
-            .fold(Change::new(report), |change, (storage_content, name)| {
-                let diff = Diff::value(
-                    storage_content.title(name),
-                    Some("cloud-init data".into()),
-                    None,
-                );
-                let step = storage_content
-                    .remove(name)
-                    .on_guest_despite_lock(self.vmid);
+        let mut change = Change::new(report);
+        for (storage_content, name) in &self.files {
+            let diff = Diff::value(
+                storage_content.title(name),
+                Some("cloud-init data".into()),
+                None,
+            );
+            let mut step = storage_content
+                .remove(name)
+                .on_guest_despite_lock(self.vmid);
+            if self.all {
                 // A VM that is made again under the id gets an ISO of the same name.
-                change
-                    .step(if self.all { step.unfenced() } else { step })
-                    .diff(diff)
-            })
+                step = step.unfenced();
+            }
+            change = change.step(step).diff(diff);
+        }
+        change
     }
 }
 

@@ -1,9 +1,10 @@
 //! Looking at the snippets that a VM's `cicustom` names, on its own node or on one that it is to move to.
 
+use pvbook_cluster::volume::{self, Volume, Volumes};
 use std::time::Duration;
 
-use pvbook_converge::{Error, ErrorKind, Guest, Json, NodeFile, Observer, Pve, Result, Storage};
-use pvbook_pve::{NodeName, VolumeId, number, segment};
+use pvbook_converge::{Error, ErrorKind, Guest, Json, Observer, Pve, Result, Storage};
+use pvbook_pve::{NodeName, VolumeId};
 
 use super::delivery::{self, Obstacle};
 use super::{content, inputs, vendor};
@@ -102,11 +103,12 @@ impl Snippet {
 /// The snippet `volid` as the guest's node has it.
 pub(crate) async fn examine(pve: &Pve<'_>, guest: &Guest, volid: &str) -> Result<Snippet> {
     find(pve, guest, volid).await?.ok_or_else(|| {
-        let node = &guest.node;
-        Error::failed(format!(
-            "{guest} uses the snippet {volid}, which is not on its node {node}; unless the storage is shared, a copy on another node does not count"
-        ))
-        .help("run `snippet_upload` for this host first")
+        let problem = format!(
+            "{guest} uses the snippet {volid}, which is not on its node {}; unless the storage is shared, a copy \
+             on another node does not count",
+            guest.node
+        );
+        Error::failed(problem).help("run `snippet_upload` for this host first")
     })
 }
 
@@ -192,14 +194,14 @@ async fn find(pve: &Pve<'_>, guest: &Guest, volid: &str) -> Result<Option<Snippe
         }
         storage => storage?,
     };
-    let file = match foreseen(pve, &storage, filename) {
-        Some(file) => Ok(Some(file)),
-        None => {
-            let path = path(pve, &storage, filename).await?;
-            pve.node_file_if_reachable(&guest.node, &path, content::LARGEST)
-                .await
-        }
-    };
+    let file = pve
+        .read(volume::Snippet {
+            storage: &storage,
+            filename,
+            head: content::LARGEST,
+            is_optional: true,
+        })
+        .await;
     match file {
         Ok(Some(file)) => {
             let listing = format!("{} {}", file.size, file.ctime);
@@ -213,66 +215,22 @@ async fn find(pve: &Pve<'_>, guest: &Guest, volid: &str) -> Result<Option<Snippe
         Err(error) if error.kind() == ErrorKind::Interrupted => Err(error),
         Err(_) if !pve.may(&storage.acl(), "Datastore.Allocate").await? => unseen(),
         Err(_) => match listed(pve, &storage, volid).await? {
-            Some((size, time)) => Ok(found(
-                inputs::of_snippet(None, &format!("{size} {time}")),
-                Some(size),
-                None,
-            )),
+            Some(Volume { size, ctime, .. }) => {
+                let listing = format!("{} {ctime}", size.unwrap_or_default());
+                Ok(found(inputs::of_snippet(None, &listing), size, None))
+            }
             None => Ok(None),
         },
     }
 }
 
-/// The snippet's size and time in the storage's listing.
-async fn listed(pve: &Pve<'_>, storage: &Storage, volid: &str) -> Result<Option<(u64, u64)>> {
-    let path = format!(
-        "/nodes/{}/storage/{}/content",
-        storage.node,
-        segment(&storage.id)
-    );
-    let params = [("content", "snippets")];
-    let find = |listing: &Json| {
-        let entry = listing
-            .as_array()?
-            .iter()
-            .find(|entry| entry["volid"] == volid)?;
-        Some((
-            number(&entry["size"])?,
-            number(&entry["ctime"]).unwrap_or_default(),
-        ))
-    };
-    match find(&*pve.shared_within(LISTING_KEEPS, &path, &params).await?) {
-        Some(found) => Ok(Some(found)),
-        None => Ok(find(&*pve.shared_now(&path, &params).await?)),
+/// The snippet as the storage lists it.
+async fn listed(pve: &Pve<'_>, storage: &Storage, volid: &str) -> Result<Option<Volume>> {
+    let recent = Volumes::files(storage, "snippets").max_age(LISTING_KEEPS);
+    for volume in pve.read(recent).await?.known() {
+        if volume.volid == volid {
+            return Ok(Some(volume.clone()));
+        }
     }
-}
-
-pub(crate) fn fact(storage: &Storage, filename: &str) -> String {
-    format!("snippet {filename} in {}", storage.place())
-}
-
-/// What the forecast says of a snippet that would have been written.
-pub(crate) fn foreseen(pve: &Pve<'_>, storage: &Storage, filename: &str) -> Option<NodeFile> {
-    let fact = pve.fact(&fact(storage, filename))?;
-    let text = |key| {
-        fact.get(key)
-            .and_then(Json::as_str)
-            .unwrap_or_default()
-            .to_owned()
-    };
-    Some(NodeFile {
-        size: fact.get("size")?.as_u64()?,
-        ctime: 0,
-        mode: u32::try_from(fact.get("mode")?.as_u64()?).ok()?,
-        sha256: text("sha256"),
-        head: text("text").into_bytes(),
-    })
-}
-
-pub(crate) async fn path(pve: &Pve<'_>, storage: &Storage, filename: &str) -> Result<String> {
-    Ok(format!(
-        "{}/{filename}",
-        pve.storage_directory(storage, "snippets", "snippets")
-            .await?
-    ))
+    Ok(pve.volume(&storage.node, volid).await?.found())
 }

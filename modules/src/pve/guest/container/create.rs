@@ -124,11 +124,11 @@ impl CtCreate {
         let file = archive.name().trim_start_matches("vztmpl/");
         let storage_content =
             StorageContent::open(pve, node, archive.storage(), Content::Vztmpl).await?;
-        if storage_content.size(pve, file).await?.is_some() {
+        if storage_content.find(pve, file).await?.is_some() {
             return Ok(());
         }
-        let listing = storage_content.listing(pve).await?;
-        let guess = closest(file, listing.keys().map(String::as_str));
+        let names = storage_content.names(pve, storage_content.files()).await?;
+        let guess = closest(file, names.iter().map(String::as_str));
         let guess = guess.map(|name| format!("did you mean `{}`? ", storage_content.volid(name)));
         Err(
             Error::setup(format!("node {node} has no archive {archive}")).help(format!(

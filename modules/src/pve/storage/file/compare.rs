@@ -4,8 +4,9 @@
 //! PVE is asked to download it again with the checksum: for a file that is there it fetches nothing, and only
 //! hashes it (pve-common, `download_file_from_url`). That is a PVE task, which a plan does not start.
 
-use pvbook_converge::{ErrorKind, Json, Pve, Result, Step};
-use pvbook_pve::segment;
+use pvbook_cluster::volume::Volume;
+use pvbook_converge::{Error, ErrorKind, Pve, Result, Step};
+use pvbook_pve::Upid;
 
 use super::StorageFile;
 use super::upload::LocalFile;
@@ -55,20 +56,22 @@ impl Stored<'_> {
     }
 
     /// The task's `src` stands in for a missing `checksum`.
-    pub async fn compare(&self) -> Result<Verdict> {
+    pub async fn compare(&self, held: &Volume) -> Result<Verdict> {
         let Self {
             task,
             pve,
             storage_content,
-            name,
             source,
+            ..
         } = self;
-        let is_foreseen = pve.fact(&storage_content.title(name)).is_some();
-        if is_foreseen || pve.is_preflight() || pve.shared_result(&self.key("right")).is_some() {
+        if pve.is_preflight() || pve.shared_result(&self.key("right")).is_some() {
             return Ok(Verdict::Same);
         }
         let expected = match (&task.checksum, source) {
             (Some(given), _) => Checksum::parse(given)?,
+            (None, Some(file)) if held.uploaded_from.as_ref() == Some(&file.path) => {
+                return Ok(Verdict::Same);
+            }
             (None, Some(file)) if task.force.is_none() => {
                 Checksum::parse(&pve.local_sha256(&file.path).await?)?
             }
@@ -87,7 +90,11 @@ impl Stored<'_> {
             });
         }
         let matches = match pve.shared_result(&self.key("hashed")) {
-            Some(upid) => Some(self.task_succeeded(&upid).await?),
+            _ if held.is_foreseen => Some(self.would_match(held, &expected).await?),
+            Some(upid) => Some(
+                self.had_checksum(&upid.as_str().unwrap_or_default().parse()?)
+                    .await?,
+            ),
             None if task.verify => None,
             None => self.hashed_over_ssh(&expected).await?,
         };
@@ -97,8 +104,27 @@ impl Stored<'_> {
                 Ok(Verdict::Same)
             }
             Some(false) => Ok(Verdict::Differs),
-            None => self.send_read(expected).await,
+            None => self.ask_pve(held, expected).await,
         }
+    }
+
+    /// Whether a file that earlier steps of the plan would write has this checksum.
+    async fn would_match(&self, held: &Volume, expected: &Checksum) -> Result<bool> {
+        if let Some(known) = &held.checksum {
+            let known = Checksum::parse(known)?;
+            if known.algorithm == expected.algorithm {
+                return Ok(known.digits == expected.digits);
+            }
+        }
+        if let Some(path) = &held.uploaded_from
+            && expected.algorithm == "sha256"
+        {
+            return Ok(self.pve.local_sha256(path).await? == expected.digits);
+        }
+        Err(Error::undetermined(format!(
+            "the content of {} is known only after an earlier task has run",
+            held.volid
+        )))
     }
 
     /// `None` if the node cannot be asked that way.
@@ -130,7 +156,7 @@ impl Stored<'_> {
         }
     }
 
-    async fn send_read(&self, expected: Checksum) -> Result<Verdict> {
+    async fn ask_pve(&self, held: &Volume, expected: Checksum) -> Result<Verdict> {
         let Self {
             task,
             pve,
@@ -154,28 +180,23 @@ impl Stored<'_> {
             .download()?
             .unwrap_or(Download::parse(NO_URL, None, None)?);
         download.checksum = Some(expected);
-        let is_mismatch = |log: &[String]| {
-            log.iter()
-                .any(|line| line.contains(MISMATCH))
-                .then(Vec::new)
+        let excuse_mismatch = |log: &[String]| {
+            if log.iter().any(|line| line.contains(MISMATCH)) {
+                Some(Vec::new())
+            } else {
+                None
+            }
         };
         let step = download
-            .step("verify", storage_content, name)
-            .excuse(is_mismatch)
+            .step("verify", storage_content, name, held.size)
+            .excuse(excuse_mismatch)
             .bookkeeping();
         Ok(Verdict::Ask(Box::new(step.shared_as(self.key("hashed")))))
     }
 
-    async fn task_succeeded(&self, upid: &Json) -> Result<bool> {
-        let path = format!(
-            "/nodes/{}/tasks/{}/status",
-            self.storage_content.storage.node,
-            segment(upid.as_str().unwrap_or_default())
-        );
-        let status = self.pve.query(&path, &[]).await?;
-        Ok(!status
-            .get("exitstatus")
-            .and_then(Json::as_str)
-            .is_some_and(|exit| exit.contains(MISMATCH)))
+    /// Whether the file passed the check that the task `upid` made.
+    async fn had_checksum(&self, upid: &Upid) -> Result<bool> {
+        let status = self.pve.exit_status(upid).await?;
+        Ok(!status.unwrap_or_default().contains(MISMATCH))
     }
 }

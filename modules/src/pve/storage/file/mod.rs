@@ -3,22 +3,25 @@
 mod compare;
 mod upload;
 
+use pvbook_cluster::volume::{Volume, scope_of};
 use pvbook_converge::{
-    Change, Copies, Diff, Error, Impact, Module, Observer, Plan, Pve, Report, Result, Spec, Step,
+    AtArgument, Change, Copies, Diff, Error, Impact, KnownArgs, Module, Observer, Plan, Pve,
+    Report, Result, Scope, Spec, Step,
 };
 use pvbook_pve::Version;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::download::{Checksum, Download, is_spare, under_way};
-use crate::arguments::{Presence, refuse_if};
+use crate::arguments::{Presence, refuse_arguments};
 use crate::pve::cluster::Usage;
 use crate::pve::guest::common::AUTO;
-use crate::pve::storage_content::{Content, StorageContent, stored_name};
+use crate::pve::storage_content::{Content, StorageContent, size_text, size_value, stored_name};
 use compare::{Stored, Verdict};
 use upload::LocalFile;
 
 pub(super) static SPEC: Spec = Spec::pve::<StorageFile>("storage_file")
+    .may_change(may_change)
     .returns(&[
         ("volid", "The file's id, such as `local:iso/installer.iso`."),
         ("nodes", "The nodes through which it was looked at."),
@@ -35,6 +38,18 @@ pub(super) static SPEC: Spec = Spec::pve::<StorageFile>("storage_file")
 - storage_file: { storage: cephfs, filename: old.iso, state: absent }
 "#,
     );
+
+fn may_change(args: &KnownArgs) -> Vec<Scope> {
+    let mut scopes = Vec::new();
+    for content in Content::ALL.map(Content::word) {
+        scopes.push(match (args.text("storage"), args.text("filename")) {
+            (Some(storage), Some(name)) => scope_of(&format!("{storage}:{content}/{name}")),
+            (Some(storage), None) => Scope::files(content).child(&storage),
+            (None, _) => Scope::files(content),
+        });
+    }
+    scopes
+}
 
 /// Uploads, downloads or removes an ISO, a container template or a disk image, through the API.
 ///
@@ -83,7 +98,7 @@ pub(crate) struct Observed {
 /// The first copy that needs work.
 struct Next {
     storage_content: StorageContent,
-    size: Option<u64>,
+    held: Option<Volume>,
     work: Work,
     /// Under this key the task's other hosts learn that the file has been put in place.
     written_key: String,
@@ -117,18 +132,17 @@ impl StorageFile {
     }
 
     fn name(&self) -> Result<(String, Content)> {
-        let of_src = self
-            .src
-            .as_deref()
-            .and_then(|src| src.rsplit('/').next())
-            .map(stored_name);
-        let name = self
-            .filename
-            .clone()
-            .or(of_src)
-            .or(self.download()?.as_ref().map(Download::file_name));
-        let name =
-            name.ok_or_else(|| Error::invalid("storage_file needs `src`, `url` or `filename`"))?;
+        let (argument, name) = if let Some(filename) = &self.filename {
+            ("filename", filename.clone())
+        } else if let Some(src) = &self.src {
+            ("src", stored_name(src.rsplit('/').next().unwrap_or(src)))
+        } else if let Some(download) = self.download()? {
+            ("url", download.file_name())
+        } else {
+            return Err(Error::invalid(
+                "storage_file needs `src`, `url` or `filename`",
+            ));
+        };
         // PVE keeps other characters in a file that was put there by hand, so such a one can be removed.
         let kept = if self.state == Presence::Absent {
             !name.contains('/')
@@ -138,71 +152,81 @@ impl StorageFile {
         if !kept || name.starts_with('.') {
             return Err(
                 Error::invalid(format!("PVE would not keep the file name {name:?}"))
-                    .help("give a `filename` of letters, digits, `_`, `-` and inner dots"),
+                    .help("give a `filename` of letters, digits, `_`, `-` and inner dots")
+                    .at(argument),
             );
         }
-        let possible = self
-            .content_type
-            .as_ref()
-            .map_or(&Content::ALL[..], std::slice::from_ref);
-        let content = possible
-            .iter()
-            .find(|content| content.takes(&name))
-            .ok_or_else(|| {
-                let endings = possible
-                    .iter()
-                    .flat_map(|content| content.endings())
-                    .copied()
-                    .collect::<Vec<_>>();
-                Error::invalid(format!("PVE does not take a file named {name:?}")).help(format!(
-                    "give a `filename` that ends in one of {}",
-                    endings.join(", ")
-                ))
-            })?;
-        Ok((name, *content))
+        let possible = match self.content_type {
+            Some(content) => vec![content],
+            None => Content::ALL.to_vec(),
+        };
+        let mut endings = Vec::new();
+        for content in possible {
+            if content.takes(&name) {
+                return Ok((name, content));
+            }
+            endings.extend_from_slice(content.endings());
+        }
+        let help = format!(
+            "give a `filename` that ends in one of {}",
+            endings.join(", ")
+        );
+        Err(
+            Error::invalid(format!("PVE does not take a file named {name:?}"))
+                .help(help)
+                .at(argument),
+        )
+    }
+
+    /// The task's `node`, or else the host's `pve_node`, or else the node that the host itself is.
+    async fn node(&self, observer: &Observer, pve: &Pve<'_>) -> Result<Option<String>> {
+        let variable = observer.var("pve_node")?;
+        if let Some(node) = self
+            .node
+            .clone()
+            .or(variable.as_ref().and_then(pvbook_pve::text))
+        {
+            return Ok(Some(node));
+        }
+        for node in pve.nodes().await? {
+            if Some(node.name.as_str()) == observer.host() {
+                return Ok(Some(node.name.to_string()));
+            }
+        }
+        Ok(None)
     }
 
     async fn storages(&self, observer: &Observer, pve: &Pve<'_>, content: &str) -> Result<Copies> {
-        let own = observer
-            .var("pve_node")?
-            .as_ref()
-            .and_then(pvbook_pve::text);
-        let itself = pve
-            .nodes()
-            .await?
-            .into_iter()
-            .find(|node| Some(node.name.as_str()) == observer.host());
-        let node = self
-            .node
-            .clone()
-            .or(own)
-            .or(itself.map(|node| node.name.to_string()));
-        if let Some(node) = node
-            .as_deref()
-            .filter(|node| !self.all_nodes && *node != AUTO)
+        let node = self.node(observer, pve).await?;
+        if let Some(node) = &node
+            && !self.all_nodes
+            && node != AUTO
         {
-            return Ok(pve
-                .storage(&pve.node(node).await?.name, &self.storage, Some(content))
-                .await?
-                .into());
+            let node = pve.node(node).await.at("node")?;
+            let storage = pve.storage(&node.name, &self.storage, Some(content)).await;
+            return Ok(storage.at("storage")?.into());
         }
-        let all = pve.storage_copies(&self.storage, content).await?;
+        let all = pve
+            .storage_copies(&self.storage, content)
+            .await
+            .at("storage")?;
         if all.found.len() > 1 && node.is_none() && !self.all_nodes {
             return Err(Error::invalid(format!(
                 "storage `{}` is not shared, and the task does not say which node's is meant",
                 self.storage
             ))
-            .help("give `node`, set the host's `pve_node`, or set `all_nodes: true`"));
+            .help("give `node`, set the host's `pve_node`, or set `all_nodes: true`")
+            .at("storage"));
         }
         Ok(all)
     }
 
-    /// The next thing to do to one copy, which has this size if it is there. Adds to `warnings`.
+    /// The next thing to do to one copy, which is `held` if it is there. Adds to `warnings`.
     async fn work(
         &self,
         observer: &Observer,
         stored: &Stored<'_>,
-        size: Option<u64>,
+        held: Option<&Volume>,
         warnings: &mut Vec<String>,
     ) -> Result<Option<Work>> {
         let Stored {
@@ -213,14 +237,14 @@ impl StorageFile {
             ..
         } = stored;
         let title = storage_content.title(name);
-        let Some(size) = size else {
+        let Some(held) = held else {
             observer.pin(&title, || Ok(true.into()))?;
             return match (source, self.download()?) {
                 (Some(file), _) => Ok(Some(Work::Upload(file.clone(), None))),
                 (_, Some(download)) => {
                     let spare = download.spare_name(name);
-                    let has_spare = storage_content.size(pve, &spare).await?.is_some();
-                    Ok(Some(Work::Download(download, has_spare.then_some(spare))))
+                    let standing_by = storage_content.find(pve, &spare).await?.map(|_| spare);
+                    Ok(Some(Work::Download(download, standing_by)))
                 }
                 _ => leftover_spare(pve, storage_content, name).await,
             };
@@ -233,22 +257,25 @@ impl StorageFile {
                     storage_content.sole_node(),
                 )
                 .await?
-                .refuse_removal(&title)?;
+                .refuse_removal(&title)
+                .at("filename")?;
             }
             return Ok(Some(Work::Remove));
         }
         // A file that has appeared during this task is as new as `force` could make it.
         let is_new =
             observer.pinned(&title).is_some() || pve.shared_result(&stored.written_key()).is_some();
-        let has_other_size =
-            source.as_ref().is_some_and(|file| file.size != size) && self.force != Some(false);
+        let has_other_size = match (source, held.size) {
+            (Some(file), Some(size)) => file.size != size && self.force != Some(false),
+            _ => false,
+        };
         let verdict = if has_other_size || (self.force == Some(true) && !is_new) {
             Verdict::Differs
         } else if is_new {
             stored.note_right();
             Verdict::Same
         } else {
-            stored.compare().await?
+            stored.compare(held).await?
         };
         match verdict {
             Verdict::Same => {}
@@ -256,13 +283,13 @@ impl StorageFile {
                 warnings.push(format!("the content of {title} was not compared: {why}"))
             }
             Verdict::Ask(step) => return Ok(Some(Work::Verify(step))),
-            Verdict::Differs => return self.replacement(stored, size).await.map(Some),
+            Verdict::Differs => return self.replacement(stored, held.size).await.map(Some),
         }
         leftover_spare(pve, storage_content, name).await
     }
 
     /// The next step in replacing a file of this size.
-    async fn replacement(&self, stored: &Stored<'_>, size: u64) -> Result<Work> {
+    async fn replacement(&self, stored: &Stored<'_>, size: Option<u64>) -> Result<Work> {
         let Stored {
             pve,
             storage_content,
@@ -275,7 +302,8 @@ impl StorageFile {
             return Err(Error::failed(format!(
                 "checksum mismatch: {title} is not the file that `checksum` describes"
             ))
-            .help("`force: true` replaces the file"));
+            .help("`force: true` replaces the file")
+            .at("checksum"));
         }
         if let Some(file) = source {
             return upload::replacement(stored, file, size).await;
@@ -284,7 +312,7 @@ impl StorageFile {
             .download()?
             .ok_or_else(|| Error::invalid("storage_file needs `src` or `url`"))?;
         let spare = download.spare_name(name);
-        Ok(match storage_content.size(pve, &spare).await? {
+        Ok(match storage_content.find(pve, &spare).await? {
             Some(_) => Work::MakeRoom,
             None => Work::DownloadSpare(download, spare),
         })
@@ -297,21 +325,9 @@ async fn leftover_spare(
     storage_content: &StorageContent,
     name: &str,
 ) -> Result<Option<Work>> {
-    // A forecast has no use for it: it is no change that a plan would show.
-    if pve.fact(&storage_content.title(name)).is_some() {
-        return Ok(None);
-    }
-    for file in storage_content
-        .listing(pve)
-        .await?
-        .into_keys()
-        .filter(|file| is_spare(file, name))
-    {
-        if storage_content.size(pve, &file).await?.is_some() {
-            return Ok(Some(Work::RemoveSpare(file)));
-        }
-    }
-    Ok(None)
+    let names = storage_content.names(pve, storage_content.files()).await?;
+    let spare = names.into_iter().find(|file| is_spare(file, name));
+    Ok(spare.map(Work::RemoveSpare))
 }
 
 async fn check_version(pve: &Pve<'_>, name: &str) -> Result<()> {
@@ -330,53 +346,66 @@ impl Module for StorageFile {
     type Observed = Observed;
 
     fn check(&self) -> Result<()> {
-        let (src, url, absent) = (
-            self.src.is_some(),
-            self.url.is_some(),
-            self.state == Presence::Absent,
-        );
-        let checksum = self.checksum.is_some();
-        refuse_if([
+        let has_src = self.src.is_some();
+        let has_url = self.url.is_some();
+        let has_checksum = self.checksum.is_some();
+        let is_absent = self.state == Presence::Absent;
+        let rules = [
             (
-                !absent && src == url,
+                !is_absent && has_src == has_url,
+                "src",
                 "storage_file takes exactly one of `src` and `url`",
             ),
             (
-                absent && (src || url || checksum),
+                is_absent && (has_src || has_url || has_checksum),
+                "state",
                 "`state: absent` goes by `filename` alone",
             ),
             (
                 self.all_nodes && self.node.is_some(),
+                "node",
                 "give `node` or `all_nodes`, not both",
             ),
             (
-                self.validate_certs.is_some() && !url,
+                self.validate_certs.is_some() && !has_url,
+                "validate_certs",
                 "`validate_certs` is only for a `url`",
             ),
             (
-                self.verify && !(url && checksum),
+                self.verify && !(has_url && has_checksum),
+                "verify",
                 "`verify` needs a `url` and a `checksum`",
             ),
-        ])?;
-        self.checksum.as_deref().map(Checksum::parse).transpose()?;
-        let (download, (_, content)) = (self.download()?, self.name()?);
-        let packed = download.is_some_and(|download| download.is_compressed());
-        refuse_if([
-            (
-                packed && content == Content::Import,
-                "PVE unpacks a compressed download only as `iso` content: give a `filename` that ends in .img",
-            ),
-            (
-                packed && content == Content::Iso && self.verify,
-                "`verify` cannot hold an unpacked file against the checksum of the compressed one",
-            ),
-        ])
+        ];
+        refuse_arguments(rules)?;
+        if let Some(checksum) = &self.checksum {
+            Checksum::parse(checksum)?;
+        }
+        let (_, content) = self.name()?;
+        if !self
+            .download()?
+            .is_some_and(|download| download.is_compressed())
+        {
+            return Ok(());
+        }
+        if content == Content::Import {
+            let why = "PVE unpacks a compressed download only as `iso` content: give a `filename` that ends in .img";
+            return Err(Error::invalid(why).at("url"));
+        }
+        if content == Content::Iso && self.verify {
+            let why =
+                "`verify` cannot hold an unpacked file against the checksum of the compressed one";
+            return Err(Error::invalid(why).at("verify"));
+        }
+        Ok(())
     }
 
     async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {
-        let (pve, (name, content)) = (observer.pve()?, self.name()?);
-        self.download()?
-            .inspect(|download| download.hide_secrets(observer));
+        let pve = observer.pve()?;
+        let (name, content) = self.name()?;
+        if let Some(download) = self.download()? {
+            download.hide_secrets(observer);
+        }
         if content == Content::Import && self.state == Presence::Present {
             check_version(&pve, &name).await?;
         }
@@ -389,15 +418,12 @@ impl Module for StorageFile {
         let mut report = Report::new()
             .with("nodes", nodes)
             .warn_all(storages.warnings(&name));
-        for storage_content in storages
-            .found
-            .into_iter()
-            .map(|storage| StorageContent { storage, content })
-        {
-            let size = storage_content.size(&pve, &name).await?;
+        for storage in storages.found {
+            let storage_content = StorageContent { storage, content };
+            let held = storage_content.find(&pve, &name).await?;
             report = report
                 .with("volid", storage_content.volid(&name))
-                .with("size", size);
+                .with("size", held.as_ref().map(size_value));
             let mut warnings = Vec::new();
             let source = self
                 .src
@@ -411,7 +437,9 @@ impl Module for StorageFile {
                 name: &name,
                 source,
             };
-            let work = self.work(observer, &stored, size, &mut warnings).await?;
+            let work = self
+                .work(observer, &stored, held.as_ref(), &mut warnings)
+                .await?;
             let written_key = stored.written_key();
             report = report.warn_all(warnings);
             let Some(work) = work else { continue };
@@ -431,7 +459,7 @@ impl Module for StorageFile {
                 report,
                 next: Some(Next {
                     storage_content,
-                    size,
+                    held,
                     work,
                     written_key,
                 }),
@@ -448,42 +476,44 @@ impl Module for StorageFile {
         let Observed { name, report, next } = observed;
         let Some(Next {
             storage_content,
-            size,
+            held,
             work,
             written_key,
         }) = next
         else {
             return Ok(report.into());
         };
-        let bytes = |size| format!("{size} bytes");
-        let diff = |after| Diff::value(storage_content.title(&name), size.map(bytes), after);
+        let before = held.as_ref().map(size_text);
+        let diff = |after| Diff::value(storage_content.title(&name), before, after);
         let change = Change::new(report);
         let checksum = self.checksum.as_deref().map(Checksum::parse).transpose()?;
-        let fields = Checksum::fields(checksum.as_ref());
         let upload = |file: LocalFile, name: &str| {
-            storage_content.upload(name, file.path.into(), file.size, &fields)
+            let volume = Volume {
+                size: Some(file.size),
+                checksum: checksum.as_ref().map(Checksum::to_string),
+                uploaded_from: Some(file.path.clone()),
+                ..Volume::default()
+            };
+            storage_content.upload(name, file.path.into(), volume)
         };
         let in_place = |step: Step, spare: Option<String>| {
-            let help = spare.map(|spare| {
-                    format!("the old file may be gone, and the new one is there as {spare}; a rerun finishes")
-                });
             let step = step.shared_as(written_key);
-            if help.is_some() {
-                step.explain(move |_| help.clone())
-            } else {
-                step
-            }
+            let Some(spare) = spare else { return step };
+            let help = format!(
+                "the old file may be gone, and the new one is there as {spare}; a rerun finishes"
+            );
+            step.explain(move |_| Some(help.clone()))
         };
         let change = match work {
             Work::Upload(file, spare) => {
-                let after = format!("{} from {}", bytes(file.size), file.path.display());
+                let after = format!("{} bytes from {}", file.size, file.path.display());
                 change
                     .step(in_place(upload(file, &name), spare))
                     .diff(diff(Some(after)))
             }
             Work::Download(download, spare) => change
                 .step(in_place(
-                    download.step("download", &storage_content, &name),
+                    download.step("download", &storage_content, &name, None),
                     spare,
                 ))
                 .diff(diff(Some(format!("from {}", download.shown())))),
@@ -498,7 +528,7 @@ impl Module for StorageFile {
             Work::Verify(step) => change.step(*step).unforeseeable(),
             Work::DownloadSpare(download, spare) => change.step(
                 download
-                    .step("download", &storage_content, &spare)
+                    .step("download", &storage_content, &spare, None)
                     .exclusive(storage_content.title(&name))
                     .bookkeeping(),
             ),

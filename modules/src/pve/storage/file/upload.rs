@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::SystemTime;
 
-use pvbook_converge::{Error, Observer, Result};
+use pvbook_converge::{AtArgument, Error, Observer, Result};
 
 use super::Work;
 use super::compare::Stored;
@@ -20,7 +20,7 @@ pub(super) struct LocalFile {
 
 impl LocalFile {
     pub fn find(observer: &Observer, src: &str) -> Result<Self> {
-        let path = observer.find_file("files", src)?;
+        let path = observer.find_file("files", src).at("src")?;
         match std::fs::metadata(&path) {
             Ok(file) if file.is_file() && file.len() > 0 => Ok(Self {
                 path,
@@ -30,11 +30,11 @@ impl LocalFile {
             Ok(_) => Err(Error::failed(format!(
                 "{} is empty, or not a regular file",
                 path.display()
-            ))),
-            Err(error) => Err(Error::failed(format!(
-                "cannot read {}: {error}",
-                path.display()
-            ))),
+            ))
+            .at("src")),
+            Err(error) => {
+                Err(Error::failed(format!("cannot read {}: {error}", path.display())).at("src"))
+            }
         }
     }
 
@@ -47,14 +47,14 @@ impl LocalFile {
     }
 }
 
-/// The next step in replacing a stored file of `old_size` bytes.
+/// The next step in replacing a stored file of `old_size` bytes, if that is known.
 ///
 /// PVE copies an upload over the old file, and removes both if that fails (pve-storage, `upload` in
 /// `API2/Storage/Status.pm`). So the new file is first uploaded under a spare name.
 pub(super) async fn replacement(
     stored: &Stored<'_>,
     file: &LocalFile,
-    old_size: u64,
+    old_size: Option<u64>,
 ) -> Result<Work> {
     let Stored {
         task,
@@ -63,18 +63,17 @@ pub(super) async fn replacement(
         name,
         ..
     } = stored;
-    let (title, storage, is_forced) = (
-        storage_content.title(name),
-        &storage_content.storage,
-        task.force == Some(true),
-    );
+    let title = storage_content.title(name);
+    let storage = &storage_content.storage;
+    let is_forced = task.force == Some(true);
     let has_room = |bytes: u64| storage.available_bytes.is_none_or(|free| bytes <= free);
-    let growth = file.size.saturating_sub(old_size);
+    let growth = old_size.map_or(0, |old| file.size.saturating_sub(old));
     if !has_room(growth) {
         return Err(Error::setup(format!(
             "storage `{}` has no room for the new {name}",
             storage.id
-        )));
+        ))
+        .at("storage"));
     }
     if !is_forced
         && let Some(guest) = Usage::running_with_volume(
@@ -90,7 +89,8 @@ pub(super) async fn replacement(
         .help("give the new file another `filename`, stop the guest first, or set `force: true`"));
     }
     let spare = file.spare_name(name);
-    if storage_content.size(pve, &spare).await? == Some(file.size) {
+    let held = storage_content.find(pve, &spare).await?;
+    if held.is_some_and(|held| held.size == Some(file.size)) {
         return Ok(Work::Upload(file.clone(), Some(spare)));
     }
     let lacking = if !has_room(file.size.saturating_add(growth)) {
@@ -106,6 +106,6 @@ pub(super) async fn replacement(
     if is_forced {
         return Ok(Work::Upload(file.clone(), None));
     }
-    Err(Error::setup(format!("replacing {title} takes {lacking}"))
-        .help("`force: true` uploads straight over the file, which is lost if PVE fails to copy the new one"))
+    let help = "`force: true` uploads straight over the file, which is lost if PVE fails to copy the new one";
+    Err(Error::setup(format!("replacing {title} takes {lacking}")).help(help))
 }

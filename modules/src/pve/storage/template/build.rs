@@ -1,7 +1,6 @@
 //! The next step for one copy of a template.
 
 use pvbook_converge::{Error, Guest, Map, Module, Observer, Plan, Pve, Report, Result};
-use pvbook_pve::DiskSize;
 
 use super::import::Image;
 use super::site::{Copy, Site};
@@ -49,11 +48,16 @@ fn over_defaults(task: &VmTemplate) -> Result<Settings> {
         ]);
     }
     // Under OVMF, some cloud images see the drive only on SCSI.
-    let slots = ["ide2", "scsi30", "scsi29"].into_iter().skip(efi.into());
-    let slot = slots
-        .filter(|_| !task.settings.adds_cloud_init_drive())
-        .find(|slot| task.settings.text(slot).is_none());
-    defaults.extend(slot.map(|slot| (slot, format!("{}:cloudinit", task.storage))));
+    let slots: &[&str] = if efi {
+        &["scsi30", "scsi29"]
+    } else {
+        &["ide2", "scsi30", "scsi29"]
+    };
+    if !task.settings.adds_cloud_init_drive()
+        && let Some(slot) = slots.iter().find(|slot| task.settings.text(slot).is_none())
+    {
+        defaults.push((slot, format!("{}:cloudinit", task.storage)));
+    }
     let defaults = defaults
         .into_iter()
         .map(|(key, value)| (key.to_owned(), value.into()));
@@ -64,7 +68,7 @@ fn over_defaults(task: &VmTemplate) -> Result<Settings> {
 }
 
 /// Refuses what is not this task's template.
-fn recognise(task: &VmTemplate, site: &Site, guest: &Guest) -> Result<()> {
+fn check_is_own(task: &VmTemplate, site: &Site, guest: &Guest) -> Result<()> {
     let why = match Description::of(guest)?.field(Marker::IMAGE) {
         None => "was not built by vm_template",
         Some(image) if image != task.image_id()? => "was built from an image with another checksum",
@@ -94,7 +98,8 @@ pub(super) async fn observe(
         Copy::Unsettled(plan) => return Ok(Stage::Unsettled(plan)),
         Copy::Absent(vmid) => {
             // This comes first so that nothing is downloaded for a VM that could not be made.
-            let (search, pool) = (site.search(task, observer, pve), task.pool.as_deref());
+            let search = site.search(task, observer, pve);
+            let pool = task.pool.as_deref();
             let settings =
                 creation::first_settings(&search, vmid, pool, over_defaults(task)?).await?;
             let creation =
@@ -104,13 +109,14 @@ pub(super) async fn observe(
                 .await?;
             let creation = creation.claiming(claim);
             let image = Image::observe(task, observer, pve, &site.node).await?;
-            return Ok(match image.is_there {
-                true => Stage::Create(Box::new(creation.marked(Marker::IMAGE, task.image_id()?))),
-                false => Stage::Download(image),
-            });
+            if !image.is_there {
+                return Ok(Stage::Download(image));
+            }
+            let creation = creation.marked(Marker::IMAGE, task.image_id()?);
+            return Ok(Stage::Create(Box::new(creation)));
         }
     };
-    recognise(task, site, &guest)?;
+    check_is_own(task, site, &guest)?;
     let unfinished = guest.name() != task.name;
     if unfinished && let Some(stage) = building(task, observer, pve, &guest).await? {
         return Ok(stage);
@@ -122,10 +128,10 @@ pub(super) async fn observe(
         }
     }
     let context = Context::observe(observer, pve, guest, &task.settings, unfinished).await?;
-    Ok(match unfinished || !context.holds(&task.settings) {
-        true => Stage::Configure(context),
-        false => Stage::Whole(context.guest),
-    })
+    if unfinished || !context.holds(&task.settings) {
+        return Ok(Stage::Configure(context));
+    }
+    Ok(Stage::Whole(context.guest))
 }
 
 /// `None` once only the name is missing.
@@ -135,7 +141,7 @@ async fn building(
     pve: &Pve<'_>,
     guest: &Guest,
 ) -> Result<Option<Stage>> {
-    // An import that a killed run began shows in no lock.
+    // The config tells the next step only once the last has ended. An import that a killed run began sets no lock.
     if let Some(wait) = pve
         .blocking_lock(guest)
         .await?
@@ -152,16 +158,17 @@ async fn building(
         };
         return Ok(Some(stage));
     };
-    let short =
-        |wanted: &DiskSize| !guest.is_template() && disk.size().is_none_or(|size| size < *wanted);
-    if let Some(size) = task.disk_size.filter(short) {
-        let naming = GuestSelector {
+    if let Some(size) = task.disk_size
+        && !guest.is_template()
+        && disk.size().is_none_or(|present| present < size)
+    {
+        let selector = GuestSelector {
             vmid: Some(guest.vmid),
             name: Some(guest.name().to_owned()),
             node: None,
         };
         let resize = DiskResize {
-            guest: naming,
+            guest: selector,
             disk: DISK.into(),
             size,
         };

@@ -5,7 +5,8 @@
 //! goes that way on every version, as PVE unpacks nothing but ISOs.
 
 use pvbook_converge::{
-    Change, Diff, Effect, Error, Guest, Observer, Plan, Pve, Report, Result, Step, Storage,
+    AtArgument, Change, Diff, Effect, Error, Guest, Observer, Plan, Pve, Report, Result, Step,
+    Storage,
 };
 use pvbook_pve::{NodeName, Request, Version, Vmid};
 use pvbook_remote::{Script, quote};
@@ -48,7 +49,8 @@ async fn route(task: &VmTemplate, pve: &Pve<'_>) -> Result<Via> {
     match (task.import_via, version >= Version::new(8, 4)) {
         (Some(Via::Api), false) => Err(Error::setup(format!(
             "`import_via: api` needs PVE 8.4, and this cluster has {version}"
-        ))),
+        ))
+        .at("import_via")),
         (via, recent) => Ok(via.unwrap_or(if recent { Via::Api } else { Via::Ssh })),
     }
 }
@@ -91,27 +93,32 @@ impl Image {
             (_, Some(Format::Vmdk), _) | (_, None, "vmdk") => (Content::Import, "vmdk"),
             _ => (Content::Import, "qcow2"),
         };
-        let stem = Some(stem.trim_start_matches('.'))
-            .filter(|stem| !stem.is_empty())
-            .unwrap_or("image");
+        let stem = match stem.trim_start_matches('.') {
+            "" => "image",
+            stem => stem,
+        };
         let name = format!("{stem:.100}-{}.{ending}", task.image_id()?);
         let storage_content =
-            StorageContent::choose(pve, node, task.image_storage.as_deref(), content).await?;
-        let target = pve.storage(node, &task.storage, Some("images")).await?;
+            StorageContent::choose(pve, node, task.image_storage.as_deref(), content)
+                .await
+                .at("image_storage")?;
+        let target = pve
+            .storage(node, &task.storage, Some("images"))
+            .await
+            .at("storage")?;
         let mut path = None;
         if content == Content::Iso {
             check_ssh(observer, pve, node).await?;
-            path = Some(format!(
-                "{}/{name}",
-                pve.storage_directory(
+            let directory = pve
+                .storage_directory(
                     &storage_content.storage,
                     content.word(),
-                    content.directory()
+                    content.directory(),
                 )
-                .await?
-            ));
+                .await?;
+            path = Some(format!("{directory}/{name}"));
         }
-        let is_there = storage_content.size(pve, &name).await?.is_some();
+        let is_there = storage_content.find(pve, &name).await?.is_some();
         if !is_there {
             task.download()?
                 .check_version(pve, &storage_content)
@@ -137,7 +144,7 @@ impl Image {
             Some(format!("from {}", download.shown())),
         );
         Ok(Change::new(Report::new())
-            .step(download.step("download", &self.storage_content, &self.name))
+            .step(download.step("download", &self.storage_content, &self.name, None))
             .diff(diff)
             .into())
     }
@@ -158,39 +165,35 @@ impl Image {
             path.as_ref().unwrap_or(&volid)
         );
         let boot = format!("order={DISK}");
-        let digest = guest.digest.as_ref().map(|digest| ("digest", digest));
-        let fields = [(DISK, &disk), ("boot", &boot)].into_iter().chain(digest);
-        let label = format!("import {name} into {guest}");
-        let step = if path.is_some() {
-            let options = fields
-                .map(|(key, value)| format!(" --{key} {}", quote(value)))
-                .collect::<String>();
-            Step::node_script(
-                label,
-                &guest.node,
-                import_script(vmid, &options),
-                Effect::update_guest(guest.clone()),
-            )
-        } else {
-            let request = Request::post(guest.path("/config"));
-            Step::api_without_effect(
-                label,
-                fields.fold(request, |request, (key, value)| request.param(key, value)),
-            )
-            .requires(guest.acl(), "VM.Config.Disk")
-            .requires(target.acl(), "Datastore.AllocateSpace")
-        };
         let mut after = guest.clone();
         after.config.insert(
             DISK.into(),
             format!("{}:vm-{vmid}-{DISK}-new,discard=on", target.id),
         );
-        after.config.insert("boot".into(), boot);
-        let step = step
-            .on_guest_despite_lock(vmid)
-            .heavy(&guest.node)
-            .loads(&target)
-            .effect(Effect::update_guest(after));
+        after.config.insert("boot".into(), boot.clone());
+        let effect = Effect::update_guest(after);
+
+        let mut settings = vec![(DISK, &disk), ("boot", &boot)];
+        if let Some(digest) = &guest.digest {
+            settings.push(("digest", digest));
+        }
+        let label = format!("import {name} into {guest}");
+        let step = if path.is_some() {
+            let mut options = String::new();
+            for (key, value) in settings {
+                options += &format!(" --{key} {}", quote(value));
+            }
+            Step::node_script(label, &guest.node, import_script(vmid, &options), effect)
+        } else {
+            let mut request = Request::post(guest.path("/config"));
+            for (key, value) in settings {
+                request = request.param(key, value);
+            }
+            Step::api(label, request, effect)
+                .requires(guest.acl(), "VM.Config.Disk")
+                .requires(target.acl(), "Datastore.AllocateSpace")
+        };
+        let step = step.on_guest(guest).heavy(&guest.node).loads(&target);
         let diff = Diff::value(
             DISK,
             None,

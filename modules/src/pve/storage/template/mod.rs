@@ -8,7 +8,9 @@ mod drift;
 mod import;
 mod site;
 
-use pvbook_converge::{Error, Json, Module, Observer, Plan, Report, Result, Spec};
+use pvbook_converge::{
+    AtArgument, Error, Json, KnownArgs, Module, Observer, Plan, Report, Result, Scope, Spec,
+};
 use pvbook_pve::{DiskSize, Vmid};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -25,6 +27,7 @@ use build::Stage;
 const DISK: &str = "scsi0";
 
 pub(super) static SPEC: Spec = Spec::pve::<VmTemplate>("vm_template")
+    .may_change(may_change)
     .returns(&[
         VMID,
         NAME,
@@ -46,6 +49,13 @@ pub(super) static SPEC: Spec = Spec::pve::<VmTemplate>("vm_template")
     net0: { bridge: vmbr0 }
 "#,
     );
+
+/// The template, and the download that it is built from.
+fn may_change(args: &KnownArgs) -> Vec<Scope> {
+    let mut scopes = args.guest();
+    scopes.extend(["import", "iso"].map(Scope::files));
+    scopes
+}
 
 /// Builds a template from a cloud image, on each node that needs one, with any of `vm_config`'s settings.
 ///
@@ -121,25 +131,25 @@ impl Module for VmTemplate {
     fn check(&self) -> Result<()> {
         let download = self.download()?;
         let file = download.file_name();
-        if file.contains(".tar.")
-            || [".tar", ".tgz", ".zip", ".7z", ".ova", ".iso"]
-                .iter()
-                .any(|end| file.ends_with(end))
-        {
+        let archives = [".tar", ".tgz", ".zip", ".7z", ".ova", ".iso"];
+        if file.contains(".tar.") || archives.iter().any(|ending| file.ends_with(ending)) {
             return Err(Error::invalid(format!(
                 "{file} is not a disk image, and PVE imports nothing else"
             ))
-            .help("give the URL of a .qcow2, .img, .raw or .vmdk"));
+            .help("give the URL of a .qcow2, .img, .raw or .vmdk")
+            .at("url"));
         }
         if download.is_compressed() && self.import_via == Some(Via::Api) {
             return Err(
                 Error::invalid("PVE cannot import a compressed image through the API")
-                    .help("leave `import_via` out, or give the URL of an uncompressed one"),
+                    .help("leave `import_via` out, or give the URL of an uncompressed one")
+                    .at("import_via"),
             );
         }
         if self.vmid.is_some() && self.nodes.len() > 1 {
             return Err(Error::invalid("one `vmid` cannot be on several `nodes`")
-                .help("leave it out, or loop over the nodes with an id for each"));
+                .help("leave it out, or loop over the nodes with an id for each")
+                .at("vmid"));
         }
         let disk =
             pvbook_pve::props::Props::parse(DISK, &self.settings.text(DISK).unwrap_or_default())?;
@@ -150,7 +160,8 @@ impl Module for VmTemplate {
             return Err(Error::invalid(format!(
                 "`{DISK}` is the image, so it takes only options such as `ssd`"
             ))
-            .help("`storage` and `disk_size` say where it goes and how large it is"));
+            .help("`storage` and `disk_size` say where it goes and how large it is")
+            .at(DISK));
         }
         if self.efi == Some(true)
             && self
@@ -158,16 +169,17 @@ impl Module for VmTemplate {
                 .text("bios")
                 .is_some_and(|bios| bios != "ovmf")
         {
-            return Err(Error::invalid("`efi: true` needs `bios: ovmf`"));
+            return Err(Error::invalid("`efi: true` needs `bios: ovmf`").at("efi"));
         }
-        check_name(&self.name)
+        check_name(&self.name).at("name")
     }
 
     async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {
         let pve = observer.pve()?;
         self.download()?.hide_secrets(observer);
         let (sites, warning) = site::all(self, observer, &pve).await?;
-        let (mut first, mut copies) = (None, Vec::<Json>::new());
+        let mut first = None;
+        let mut copies: Vec<Json> = Vec::new();
         for site in sites {
             match build::observe(self, observer, &pve, &site).await? {
                 Stage::Whole(guest) => {

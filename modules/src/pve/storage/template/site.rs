@@ -1,6 +1,8 @@
 //! Which copies of a template a task needs, and finding each: whole, half-built or absent.
 
-use pvbook_converge::{Error, Found, Guest, GuestKind, Observer, Plan, Pve, Result, Selector};
+use pvbook_converge::{
+    AtArgument, Error, Found, Guest, GuestKind, Observer, Plan, Pve, Result, Selector,
+};
 use pvbook_pve::{NodeName, Vmid};
 
 use super::VmTemplate;
@@ -32,26 +34,36 @@ pub(super) async fn all(
     pve: &Pve<'_>,
 ) -> Result<(Vec<Site>, Vec<String>)> {
     let mut nodes = task.nodes.clone();
-    let (mut storages, mut warnings) = (Vec::new(), Vec::new());
+    let mut storages = Vec::new();
+    let mut warnings = Vec::new();
     if nodes.is_empty() {
-        let copies = pve.storage_copies(&task.storage, "images").await?;
-        (warnings, storages) = (copies.warnings(&task.name), copies.found);
+        let copies = pve
+            .storage_copies(&task.storage, "images")
+            .await
+            .at("storage")?;
+        warnings = copies.warnings(&task.name);
+        storages = copies.found;
         // For a shared storage all hosts take the same node, and so share one download.
-        if storages.iter().any(|storage| !storage.shared) {
-            nodes.extend(
-                observer
-                    .var("pve_node")?
-                    .as_ref()
-                    .and_then(pvbook_pve::text)
-                    .filter(|own| own != AUTO),
-            );
+        if storages.iter().any(|storage| !storage.shared)
+            && let Some(own) = observer
+                .var("pve_node")?
+                .as_ref()
+                .and_then(pvbook_pve::text)
+            && own != AUTO
+        {
+            nodes.push(own);
         }
     }
     if !nodes.is_empty() {
         storages.clear();
     }
     for node in &nodes {
-        let node = pve.node(node).await?;
+        let argument = if task.nodes.is_empty() {
+            "node"
+        } else {
+            "nodes"
+        };
+        let node = pve.node(node).await.at(argument)?;
         if !node.online {
             return Err(Error::unreachable(format!(
                 "cannot build `{}`: node {} is offline",
@@ -60,11 +72,14 @@ pub(super) async fn all(
         }
         storages.push(
             pve.storage(&node.name, &task.storage, Some("images"))
-                .await?,
+                .await
+                .at("storage")?,
         );
     }
     let sole = task.vmid.is_some() || storages.iter().any(|storage| storage.shared);
-    storages.truncate(if sole { 1 } else { usize::MAX });
+    if sole {
+        storages.truncate(1);
+    }
     if sole || !nodes.is_empty() {
         warnings.clear();
     }
@@ -91,12 +106,11 @@ impl Site {
         observer: &'a Observer,
         pve: &Pve<'a>,
     ) -> Search<'a> {
-        let (name, node) = (Some(self.working_name.clone()), Some(self.node.to_string()));
         let selector = Selector {
             kind: GuestKind::Vm,
             vmid: task.vmid,
-            name,
-            node,
+            name: Some(self.working_name.clone()),
+            node: Some(self.node.to_string()),
         };
         Search {
             observer,
@@ -133,7 +147,8 @@ impl Site {
                 "several guests are named `{name}`: {}",
                 list.join(", ")
             ))
-            .help("say which one is meant with `vmid`"));
+            .help("say which one is meant with `vmid`")
+            .at("name"));
         }
         Ok(found.first().map(|guest| guest.vmid))
     }
@@ -220,7 +235,9 @@ impl Site {
             Some(vmid) => (pve.guest(vmid).await?, Some(vmid)),
             None => pve.find_or_allocate(&search.selector).await?,
         };
-        if let (Found::Absent, None, true) = (&found, task.vmid, self.sole)
+        if matches!(found, Found::Absent)
+            && task.vmid.is_none()
+            && self.sole
             && let Some(down) = pve.nodes().await?.into_iter().find(|node| !node.online)
         {
             return Err(Error::unreachable(format!(

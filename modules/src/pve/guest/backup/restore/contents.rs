@@ -1,13 +1,14 @@
 //! The guest that a backup turns into, and what making it takes.
 
 use pvbook_cluster::sha256;
-use pvbook_converge::{Diff, Error, Guest, GuestKind, Result, Step, Storage};
+use pvbook_cluster::volume::{BackupConfig, owner_of};
+use pvbook_converge::{AtArgument, Diff, Error, Guest, GuestKind, Result, Step, Storage};
 use pvbook_pve::Version;
 
 use super::Restore;
 use super::copy::{self, Override};
 use crate::pve::guest::addresses::draw_macs;
-use crate::pve::guest::backup::archives;
+
 use crate::pve::guest::common::{Description, Marker, Search};
 use crate::pve::guest::drive::{Drive, keep_unused};
 use crate::pve::guest::revoked_keys;
@@ -54,22 +55,33 @@ impl Contents {
         storage: Option<&str>,
     ) -> Result<Self> {
         let archive = task.archive.as_str();
-        let (pve, kind, before) = (&search.pve, after.kind, after.clone());
-        after.config = archives::config(pve, &after.node, archive).await?;
-        after.config.extend(
-            search
-                .selector
-                .name
-                .clone()
-                .map(|name| (kind.name_key().to_owned(), name)),
-        );
+        let pve = &search.pve;
+        let kind = after.kind;
+        let before = after.clone();
+        let backup = BackupConfig {
+            node: &after.node,
+            volid: archive,
+        };
+        after.config = pve.read(backup).await.at("archive")?;
+        if let Some(name) = &search.selector.name {
+            after
+                .config
+                .insert(kind.name_key().to_owned(), name.clone());
+        }
+        // A storage that the task does not name is one that the backup does.
+        let storage_argument = if storage.is_some() {
+            "storage"
+        } else {
+            "archive"
+        };
         after.pending.clear();
         // PVE puts all of a container's volumes on one storage, and `local` is its default.
         let root = Drive::at(&after, "rootfs")?;
         let storage = storage
             .or(root.as_ref().and_then(Drive::storage))
             .map(str::to_owned);
-        let (mut receivers, mut saved) = (Vec::new(), Vec::new());
+        let mut receivers = Vec::new();
+        let mut saved = Vec::new();
         let mut warnings = Vec::new();
         if !before.config.is_empty() {
             warnings.extend(revoked_keys::warn_of_return(&before, &after));
@@ -96,22 +108,24 @@ impl Contents {
                     .to_owned();
                 receivers.push(
                     pve.storage(&after.node, &id, Some(kind.disk_content()))
-                        .await?,
+                        .await
+                        .at(storage_argument)?,
                 );
-                saved.extend(is_saved(&drive).then(|| drive.slot.clone()));
+                if is_saved(&drive) {
+                    saved.push(drive.slot.clone());
+                }
                 after.config.insert(
                     drive.slot.clone(),
                     drive.foreseen(after.vmid, &id, None)?.props.to_string(),
                 );
             } else if kind == GuestKind::Container && !pve.is_root() {
-                return Err(Error::setup(format!(
+                let problem = format!(
                     "{} in {archive} is the host path {}, which only root@pam may restore",
                     drive.slot,
                     drive.volume()
-                ))
-                .help(
-                    "log in with `pve_user: root@pam` and `pve_password`; a token of root's is not enough",
-                ));
+                );
+                let help = "log in with `pve_user: root@pam` and `pve_password`; a token of root's is not enough";
+                return Err(Error::setup(problem).help(help).at("archive"));
             }
         }
         if kind == GuestKind::Vm {
@@ -130,19 +144,15 @@ impl Contents {
                 custom.join(", ")
             ));
         }
-        let unique = task
-            .unique
-            .unwrap_or(copy::source_id(archive) != Some(after.vmid));
+        let unique = task.unique.unwrap_or(owner_of(archive) != Some(after.vmid));
         let mut overrides = Vec::new();
         if unique {
             if copy::source_remains(pve, archive, &after).await? {
                 overrides = copy::overrides(&after)?;
             }
-            after.config.extend(
-                overrides
-                    .iter()
-                    .map(|own| (own.key.clone(), own.value.clone())),
-            );
+            for own in &overrides {
+                after.config.insert(own.key.clone(), own.value.clone());
+            }
             draw_macs(&mut after)?;
         }
         let guards_privileged = is_privileged(&after) && pve.version().await? >= Version::new(9, 0);
@@ -165,14 +175,15 @@ impl Contents {
             .marker
             .get_or_insert_with(|| Marker::new(self.after.vmid));
         // Under another id the backup's marker counts as none, but its disk holds the same keys.
-        if let Some(source) = copy::source_id(archive).filter(|source| *source != self.after.vmid) {
+        if let Some(source) = owner_of(archive).filter(|source| *source != self.after.vmid) {
             let mut original = self.after.clone();
             original.vmid = source;
             revoked_keys::note_inherited(&original, marker)?;
         }
         marker.set(Marker::RESTORED, Some(archive_hash(archive)));
         marker.set(Marker::CLAIM, claim.map(str::to_owned));
-        let (key, value) = ("description".to_owned(), description.encode()?);
+        let key = "description".to_owned();
+        let value = description.encode()?;
         self.after.config.insert(key.clone(), value.clone());
         self.overrides.push(Override {
             key,

@@ -1,7 +1,8 @@
 //! Keeping a restored copy from passing for the guest that was backed up.
 
+use pvbook_cluster::volume::owner_of;
 use pvbook_converge::{Diff, Found, Guest, GuestKind, Pve, Result};
-use pvbook_pve::Vmid;
+
 use pvbook_pve::props::Props;
 
 /// A setting that the request gives in place of the backup's.
@@ -12,20 +13,9 @@ pub(super) struct Override {
     pub diffs: Vec<Diff>,
 }
 
-/// The id of the guest that was backed up, as a file storage (`vzdump-qemu-101-...`) or a backup server
-/// (`vm/101/...`) names its backups.
-pub(super) fn source_id(archive: &str) -> Option<Vmid> {
-    let (_, name) = archive.split_once(":backup/")?;
-    let id = match name.strip_prefix("vzdump-") {
-        Some(rest) => rest.split('-').nth(1),
-        None => name.split('/').nth(1),
-    };
-    id?.parse().ok()
-}
-
 /// Whether a guest may still be using what the backup holds.
 pub(super) async fn source_remains(pve: &Pve<'_>, archive: &str, copy: &Guest) -> Result<bool> {
-    match source_id(archive) {
+    match owner_of(archive) {
         Some(source) if source == copy.vmid => Ok(false),
         // One that cannot be read, as its node is down, may come back.
         Some(source) => Ok(!matches!(pve.guest(source).await, Ok(Found::Absent))),
@@ -45,7 +35,8 @@ pub(super) fn overrides(copy: &Guest) -> Result<Vec<Override>> {
         .iter()
         .filter(|(key, _)| key.starts_with(family))
     {
-        let (mut props, mut diffs) = (Props::parse(key, value)?, Vec::new());
+        let mut props = Props::parse(key, value)?;
+        let mut diffs = Vec::new();
         for (part, gateway, automatic) in [("ip", "gw", "dhcp"), ("ip6", "gw6", "auto")] {
             if let Some(address) = props.get(part).filter(|address| address.contains('/')) {
                 diffs.push(Diff::value(

@@ -7,8 +7,8 @@ mod stub;
 
 use pvbook_cluster::guest::snapshots::SnapshotEffect;
 use pvbook_converge::{
-    Change, Diff, Effect, Error, Found, Guest, GuestKind, Impact, Module, Observer, Plan, Report,
-    Result, Spec, Step, Wait,
+    AtArgument, Change, Diff, Effect, Error, Found, Guest, GuestKind, Impact, Module, Observer,
+    Plan, Report, Result, Spec, Step, Wait,
 };
 use pvbook_pve::{Request, Vmid, VolumeId};
 use schemars::JsonSchema;
@@ -16,7 +16,7 @@ use serde::Deserialize;
 
 use self::contents::Contents;
 pub(super) use self::contents::is_saved;
-use crate::arguments::refuse_if;
+use crate::arguments::refuse_arguments;
 use crate::pve::guest::attempts::{Outcome, PveTasks, outcome};
 use crate::pve::guest::common::claim::{self, Claim};
 use crate::pve::guest::common::{
@@ -137,8 +137,9 @@ fn task_type(kind: GuestKind) -> &'static str {
 
 impl Restore {
     fn check(&self, kind: GuestKind) -> Result<()> {
-        refuse_if([(
+        refuse_arguments([(
             self.destroy_unsaved && !self.replace,
+            "destroy_unsaved",
             "`destroy_unsaved` goes with `replace: true`",
         )])?;
         let volume = self.archive.parse::<VolumeId>().ok();
@@ -150,7 +151,8 @@ impl Restore {
                 "`archive` takes a backup's volume id, not {:?}",
                 self.archive
             ))
-            .help("it reads STORAGE:backup/NAME; `pvesm list STORAGE` shows them"));
+            .help("it reads STORAGE:backup/NAME; `pvesm list STORAGE` shows them")
+            .at("archive"));
         };
         let other = if kind == GuestKind::Vm {
             GuestKind::Container
@@ -165,7 +167,8 @@ impl Restore {
         if starts.iter().any(|start| name.starts_with(start)) {
             return Err(
                 Error::invalid(format!("{} is a {}'s backup", self.archive, other.noun()))
-                    .help(format!("use `{}_restore`", other.prefix())),
+                    .help(format!("use `{}_restore`", other.prefix()))
+                    .at("archive"),
             );
         }
         Ok(())
@@ -174,6 +177,7 @@ impl Restore {
     /// Refuses to overwrite a guest that is not the task's, or that is in use.
     async fn check_replaceable(&self, search: &Search<'_>, guest: &Guest) -> Result<()> {
         let pve = &search.pve;
+        // A guest that is locked for a backup may only seem to run, and one that is being restored has no name.
         if let Some(wait) = pve.blocking_lock(guest).await? {
             return Err(wait.into());
         }
@@ -206,12 +210,18 @@ impl Restore {
             ))
             .help("name one as `node` or `pve_node`"));
         };
-        selector.name.as_deref().map_or(Ok(()), check_name)?;
+        if let Some(name) = &selector.name {
+            check_name(name).at("name")?;
+        }
         if let Some(pool) = &self.pool {
-            pve.pool(pool).await?;
+            pve.pool(pool).await.at("pool")?;
         }
         observer.pin(MAKES, || Ok(true.into()))?;
-        Ok(Guest::new(selector.kind, vmid, pve.node(node).await?.name))
+        Ok(Guest::new(
+            selector.kind,
+            vmid,
+            pve.node(node).await.at("node")?.name,
+        ))
     }
 
     /// The task's guest or the stub of it, or else the id for a new one; and warnings of other stubs.
@@ -242,21 +252,12 @@ impl Restore {
         if observer.pinned(MAKES).is_some() {
             return Ok(observer.done(&label(guest.kind)).is_some() || observer.anything_uncertain());
         }
-        Ok(
-            match outcome(
-                observer,
-                pve,
-                guest,
-                &label(guest.kind),
-                task_type(guest.kind),
-            )
-            .await?
-            {
-                Outcome::NotDone => false,
-                Outcome::Done => true,
-                Outcome::Inherited(task) => stub::restores(pve, &task, &self.archive).await?,
-            },
-        )
+        let kind = guest.kind;
+        match outcome(observer, pve, guest, &label(kind), task_type(kind)).await? {
+            Outcome::NotDone => Ok(false),
+            Outcome::Done => Ok(true),
+            Outcome::Inherited(task) => stub::restores(pve, &task, &self.archive).await,
+        }
     }
 
     async fn observe(
@@ -333,9 +334,10 @@ impl Restore {
         }
         let has_sent = observer.uncertain(&label(stub.kind));
         if has_sent || (selector.name.is_none() && !self.replace) {
-            let help = match has_sent {
-                true => stub::advice(stub),
-                false => "to restore over it, give `name` or set `replace: true`".to_owned(),
+            let help = if has_sent {
+                stub::advice(stub)
+            } else {
+                "to restore over it, give `name` or set `replace: true`".to_owned()
             };
             return Err(
                 Error::failed(format!("{stub} is empty, as a failed restore leaves it")).help(help),
@@ -368,12 +370,14 @@ impl Restore {
                     "{} is a backup of `{name}`, not of {old}; nothing was changed",
                     self.archive
                 ))
-                .help("to overwrite it all the same, give its `name` as well"));
+                .help("to overwrite it all the same, give its `name` as well")
+                .at("archive"));
             }
             losses = existing::losses(pve, old, &contents, self.destroy_unsaved).await?;
             contents.warnings.extend(self.misplaced(pve, old).await?);
         }
-        let (new, pool) = (&contents.after, self.pool.as_deref());
+        let new = &contents.after;
+        let pool = self.pool.as_deref();
         let claim = match &target {
             Target::Guest(old) => Claim::of(old)?,
             // A copy may not take the name of any guest, whoever made that one.
@@ -397,40 +401,38 @@ impl Restore {
         }))
     }
 
-    fn request(
-        &self,
-        Due {
+    fn request(&self, due: &Due) -> Request {
+        let Due {
             contents, target, ..
-        }: &Due,
-    ) -> Request {
+        } = due;
         let after = &contents.after;
-        let (vm, flag) = (after.kind == GuestKind::Vm, |on: bool| {
-            on.then(|| "1".to_owned())
-        });
-        let optional = [
-            ("restore", flag(!vm)),
-            (
-                after.kind.name_key(),
-                Some(after.name().to_owned()).filter(|name| !name.is_empty()),
-            ),
-            ("storage", contents.storage.clone()),
-            (
-                "pool",
-                self.pool
-                    .clone()
-                    .filter(|_| !matches!(target, Target::Guest(_))),
-            ),
-            ("unique", flag(contents.unique)),
-            ("force", flag(!matches!(target, Target::Free { .. }))),
-            ("bwlimit", self.bwlimit.map(|limit| limit.to_string())),
-        ];
-        let mut request = Request::post(format!("/nodes/{}/{}", after.node, after.kind.segment()))
-            .param("vmid", after.vmid)
-            .param(if vm { "archive" } else { "ostemplate" }, &self.archive);
-        for (key, value) in optional {
-            if let Some(value) = value {
-                request = request.param(key, value);
-            }
+        let path = format!("/nodes/{}/{}", after.node, after.kind.segment());
+        let mut request = Request::post(path).param("vmid", after.vmid);
+        request = match after.kind {
+            GuestKind::Vm => request.param("archive", &self.archive),
+            GuestKind::Container => request
+                .param("ostemplate", &self.archive)
+                .param("restore", 1),
+        };
+        if !after.name().is_empty() {
+            request = request.param(after.kind.name_key(), after.name());
+        }
+        if let Some(storage) = &contents.storage {
+            request = request.param("storage", storage);
+        }
+        if let Some(pool) = &self.pool
+            && !matches!(target, Target::Guest(_))
+        {
+            request = request.param("pool", pool);
+        }
+        if contents.unique {
+            request = request.param("unique", 1);
+        }
+        if !matches!(target, Target::Free { .. }) {
+            request = request.param("force", 1);
+        }
+        if let Some(limit) = self.bwlimit {
+            request = request.param("bwlimit", limit);
         }
         for own in &contents.overrides {
             request = request.param(&own.key, &own.value);
@@ -457,7 +459,11 @@ impl Restore {
         } else {
             None
         };
-        let step = Step::api_without_effect(label(*kind), request).heavy(node);
+        let effect = match target {
+            Target::Free { .. } => Effect::create_guest(after.clone()),
+            Target::Stub | Target::Guest(_) => Effect::update_guest(after.clone()),
+        };
+        let step = Step::api(label(*kind), request, effect).heavy(node);
         let step = claim_id(
             step,
             after,
@@ -473,18 +479,19 @@ impl Restore {
             Diff::value("state", Some("current".into()), Some(self.archive.clone()))
                 .impact(Impact::Destroys)
         } else {
-            let advice = (*kind == GuestKind::Vm).then(|| stub::advice(after));
+            let acl = match &self.pool {
+                Some(pool) => format!("/pool/{pool}"),
+                None => after.acl(),
+            };
             step = step
-                .requires(
-                    self.pool
-                        .as_ref()
-                        .map_or(after.acl(), |pool| format!("/pool/{pool}")),
-                    "VM.Allocate",
-                )
-                .raced_if("already exists on node")
-                .explain(move |text| advice.clone().filter(|_| text.contains("task")));
+                .requires(acl, "VM.Allocate")
+                .raced_if("already exists on node");
+            if *kind == GuestKind::Vm {
+                let advice = stub::advice(after);
+                step = step.explain(move |text| text.contains("task").then(|| advice.clone()));
+            }
             if let Some(pool) = &self.pool {
-                step = step.predicts_fact(format!("pool of {}", after.acl()), pool.as_str());
+                step = step.effect(Effect::join_pool(after.vmid, pool));
             }
             let made = format!("{after} on {node}, from {}", self.archive);
             Diff::value(kind.noun().to_lowercase(), None, Some(made))
