@@ -5,6 +5,7 @@ mod allocate;
 mod directory;
 mod find;
 mod foreseen;
+pub mod ha_nodes;
 mod holders;
 mod interfaces;
 pub mod listing;

@@ -4,6 +4,7 @@ use std::fmt;
 
 use pvbook_pve::{flag, number};
 
+use crate::objects::ha;
 use crate::{Effect, Error, Guest, Json, NotModelled, Pve, Resource, Result, Scope};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -109,7 +110,7 @@ impl Resource for PowerOf<'_> {
     type Value = Power;
 
     fn scopes(&self) -> Vec<Scope> {
-        vec![Scope::power(self.0.vmid)]
+        vec![Scope::power(self.0.vmid), ha::entry_scope(self.0)]
     }
 
     async fn fetch(&self, pve: &Pve<'_>) -> Result<Power> {
@@ -133,6 +134,12 @@ impl Resource for PowerOf<'_> {
     fn apply(&self, power: &mut Power, effect: &Effect) -> Result<(), NotModelled> {
         match effect {
             Effect::SetPower { state, .. } => power.switch_to(*state),
+            Effect::Object(entry) => {
+                if let Some(is_managed) = entry.ha_managed() {
+                    power.ha_managed = is_managed;
+                    power.ha_busy = None;
+                }
+            }
             _ => return Err(NotModelled),
         }
         Ok(())

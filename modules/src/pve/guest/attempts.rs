@@ -66,13 +66,11 @@ impl PveTasks {
 
     /// Why the newest one failed. One that only met a lock has done nothing, and does not count.
     pub fn failure(&self) -> Option<&str> {
-        let end = self
-            .new
-            .first()?
-            .end
-            .as_deref()
-            .filter(|_| !self.succeeded())?;
-        Some(end).filter(|end| !end.contains("is locked") && !end.contains("can't lock"))
+        let end = self.new.first()?.end.as_deref()?;
+        if self.succeeded() || end.contains("is locked") || end.contains("can't lock") {
+            return None;
+        }
+        Some(end)
     }
 }
 
@@ -120,11 +118,11 @@ pub(crate) async fn outcome(
             )),
         );
     }
-    Ok(if attempts.succeeded() {
-        Outcome::Done
-    } else if under_way {
+    if attempts.succeeded() {
+        return Ok(Outcome::Done);
+    }
+    if under_way {
         return Err(Wait::new(format!("an unanswered request to {label} to land or lapse")).into());
-    } else {
-        Outcome::NotDone
-    })
+    }
+    Ok(Outcome::NotDone)
 }

@@ -1,18 +1,14 @@
 //! Modules for LXC containers.
 //!
-//! Only creation and conversion have planners of their own. The other modules are the arguments and the manual of a container's
-//! task, and hand it to the planner in `vm` that serves both kinds.
+//! Only creation and conversion have planners of their own. The other modules are the arguments and the manual of a
+//! container's task, and hand it to the planner that serves both kinds. Some of them are beside that planner.
 
 mod clone;
 mod config;
 mod convert;
 mod create;
-mod destroy;
-mod info;
 pub(crate) mod login;
-mod power;
 mod resize;
-mod wait;
 
 use pvbook_converge::Spec;
 
@@ -23,11 +19,11 @@ pub(crate) static SPECS: &[&Spec] = &[
     &clone::SPEC,
     &config::SPEC,
     &resize::SPEC,
-    &power::SPEC,
-    &wait::SPEC,
-    &info::SPEC,
+    &super::power::CT_SPEC,
+    &super::wait::CT_SPEC,
+    &super::info::CT_SPEC,
     &convert::SPEC,
-    &destroy::SPEC,
+    &super::destroy::CT_SPEC,
 ];
 
 const PENDING: (&str, &str) = ("pending", "The keys whose change waits for a restart.");

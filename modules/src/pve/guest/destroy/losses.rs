@@ -2,14 +2,14 @@
 //!
 //! The source is `destroy_vm` in qemu-server's `API2/Qemu.pm` and `QemuServer.pm`; pve-container does the same.
 
-use pvbook_converge::{Diff, Guest, Impact, Json, Observer, Pve, Result};
+use pvbook_cluster::objects::{BACKUP_JOBS, HA_RULES, REPLICATION_JOBS, field, items};
+use pvbook_cluster::volume::Volumes;
+use pvbook_converge::{Diff, Guest, Impact, Json, Observer, Power, Pve, Result, Storage};
 use pvbook_pve::props::Props;
-use pvbook_pve::{number, segment};
 use serde_json::json;
 
-use crate::pve::cluster::fields::{field, read_rows};
-use crate::pve::cluster::{acl, firewall_list, ha};
-use crate::pve::guest::common::{ha_id, pool_of, volumes};
+use crate::pve::cluster::firewall_list;
+use crate::pve::guest::common::volumes;
 use crate::pve::guest::drive::Drive;
 
 /// The key under which the task remembers the list, which takes many requests to make.
@@ -20,50 +20,50 @@ fn destroyed(key: String, what: String) -> Diff {
 }
 
 /// The guest itself with its attached disks, then each other volume that is freed.
-pub(super) fn disks(guest: &Guest, unreferenced: &[Drive]) -> Result<Vec<Diff>> {
+pub(super) fn disks(guest: &Guest, unreferenced: &[(Storage, Drive)]) -> Result<Vec<Diff>> {
     let mut summary = format!("{guest} on {}", guest.node);
     let mut diffs = Vec::new();
     for disk in volumes::own_disks(guest)? {
-        match volumes::is_detached(guest, &disk) {
-            true => diffs.push(destroyed(
-                format!("detached disk {}", disk.slot),
-                disk.volume().into(),
-            )),
-            false => summary += &format!(", {}", disk.slot),
+        if volumes::is_detached(guest, &disk) {
+            let key = format!("detached disk {}", disk.slot);
+            diffs.push(destroyed(key, disk.volume().into()));
+        } else {
+            summary += &format!(", {}", disk.slot);
         }
     }
     if !unreferenced.is_empty() {
-        let names: Vec<_> = unreferenced.iter().map(Drive::volume).collect();
+        let names: Vec<_> = unreferenced
+            .iter()
+            .map(|(_, drive)| drive.volume())
+            .collect();
         diffs.push(destroyed("unreferenced disks".into(), names.join(", ")));
     }
     diffs.insert(0, destroyed(guest.kind.noun().to_lowercase(), summary));
     Ok(diffs)
 }
 
-/// The volumes on the guest's node that bear its id, and that its config does not name.
-pub(super) async fn unreferenced_volumes(pve: &Pve<'_>, guest: &Guest) -> Result<Vec<Drive>> {
-    let (content, vmid) = (guest.kind.disk_content(), guest.vmid.to_string());
+/// The volumes on the guest's node that bear its id and that its config does not name, each with its storage.
+pub(super) async fn unreferenced_volumes(
+    pve: &Pve<'_>,
+    guest: &Guest,
+) -> Result<Vec<(Storage, Drive)>> {
     let named = volumes::in_config(guest)?;
     let mut found = Vec::new();
     for storage in pve.storages(&guest.node).await? {
-        if !storage.content.iter().any(|held| held == content) {
+        if !storage
+            .content
+            .iter()
+            .any(|held| held == guest.kind.disk_content())
+        {
             continue;
         }
-        let path = format!(
-            "/nodes/{}/storage/{}/content",
-            guest.node,
-            segment(&storage.id)
-        );
-        let listed = pve
-            .shared_now(&path, &[("content", content), ("vmid", &vmid)])
-            .await?;
-        for row in listed.as_array().into_iter().flatten() {
-            let volume = field(row, "volid");
-            if !named.iter().any(|drive| drive.volume() == volume) {
-                found.push(Drive {
+        for volume in pve.volumes(Volumes::disks(&storage, guest)).await? {
+            if !named.iter().any(|drive| drive.volume() == volume.volid) {
+                let drive = Drive {
                     slot: "unused0".into(),
-                    props: Props::parse("unused0", &volume)?,
-                });
+                    props: Props::parse("unused0", &volume.volid)?,
+                };
+                found.push((storage.clone(), drive));
             }
         }
     }
@@ -105,18 +105,19 @@ async fn list(pve: &Pve<'_>, guest: &Guest, purge: bool) -> Result<Vec<(&'static
         ("grants", grants_on(pve, guest).await),
         (
             "pool membership",
-            pool_of(pve, guest).await.map(Vec::from_iter),
+            pve.pool_of(guest.vmid).await.map(Vec::from_iter),
         ),
     ];
     if purge {
-        if pve.power(guest).await?.ha_managed || ha::is_resource(pve, guest).await? {
-            kinds.push(("HA resource", Ok(vec![ha_id(guest)])));
+        if is_ha_resource(pve, guest, &pve.power(guest).await?).await? {
+            kinds.push(("HA resource", Ok(vec![guest.ha_id()])));
             kinds.push(("place in HA rules", ha_rules(pve, guest).await));
         }
         kinds.push(("replication jobs", replication_jobs(pve, guest).await));
         kinds.push(("place in backup jobs", backup_jobs(pve, guest).await));
     }
-    let (mut lines, mut hidden) = (Vec::new(), Vec::new());
+    let mut lines = Vec::new();
+    let mut hidden = Vec::new();
     for (kind, found) in kinds {
         match found {
             Ok(found) if found.is_empty() => {}
@@ -158,26 +159,24 @@ pub(crate) async fn firewall_contents(pve: &Pve<'_>, guest: &Guest) -> Result<Ve
 
 /// PVE lists only the grants that the login may audit or change.
 pub(crate) async fn grants_on(pve: &Pve<'_>, guest: &Guest) -> Result<Vec<String>> {
-    if pve
-        .fact(&acl::cleared_fact(&guest.acl()))
-        .is_some_and(|cleared| cleared == true)
-    {
-        return Ok(Vec::new());
-    }
     let mut grants = Vec::new();
-    for row in read_rows(pve, "/access/acl", &[])
-        .await?
-        .iter()
-        .filter(|row| field(row, "path") == guest.acl())
-    {
-        grants.push(format!(
-            "{} for {}",
-            field(row, "roleid"),
-            field(row, "ugid")
-        ));
+    for grant in pve.grants_on(&guest.acl()).await? {
+        grants.push(format!("{} for {}", grant.role, grant.subject));
     }
     grants.sort();
     Ok(grants)
+}
+
+/// Whether the guest is among HA's resources, even as one that HA ignores, which its status does not show.
+pub(super) async fn is_ha_resource(pve: &Pve<'_>, guest: &Guest, power: &Power) -> Result<bool> {
+    if power.ha_managed {
+        return Ok(true);
+    }
+    match pve.ha_entry(guest).await {
+        Ok(entry) => Ok(entry.is_some()),
+        Err(error) if error.is_forbidden() => Ok(false),
+        Err(error) => Err(error),
+    }
 }
 
 /// PVE 9 takes the guest out of each rule, and removes a rule that it leaves empty.
@@ -185,33 +184,33 @@ async fn ha_rules(pve: &Pve<'_>, guest: &Guest) -> Result<Vec<String>> {
     if pve.version().await? < pvbook_pve::Version::new(9, 0) {
         return Ok(Vec::new());
     }
-    let rules = read_rows(pve, "/cluster/ha/rules", &[]).await?;
-    Ok(lists_with(&rules, "rule", "resources", &ha_id(guest)))
+    let rules = pve.objects_naming(HA_RULES, guest).await?;
+    Ok(lists_with(&rules, "rule", "resources", &guest.ha_id()))
 }
 
 pub(super) async fn replication_jobs(pve: &Pve<'_>, guest: &Guest) -> Result<Vec<String>> {
-    let mut jobs = read_rows(pve, "/cluster/replication", &[]).await?;
-    jobs.retain(|job| {
-        !guest.is_foreseen() && number(&job["guest"]) == Some(guest.vmid.get().into())
-    });
-    Ok(jobs
-        .iter()
-        .map(|job| format!("{} to {}", field(job, "id"), field(job, "target")))
-        .collect())
+    let mut found = Vec::new();
+    for job in pve.objects_naming(REPLICATION_JOBS, guest).await? {
+        if field(&job, "guest") == guest.vmid.to_string() {
+            found.push(format!(
+                "{} to {}",
+                field(&job, "id"),
+                field(&job, "target")
+            ));
+        }
+    }
+    Ok(found)
 }
 
 /// PVE takes the id out of each job's `vmid` or `exclude`, and removes a job whose `vmid` it leaves empty.
 async fn backup_jobs(pve: &Pve<'_>, guest: &Guest) -> Result<Vec<String>> {
-    let (jobs, vmid) = (
-        read_rows(pve, "/cluster/backup", &[]).await?,
-        guest.vmid.to_string(),
-    );
+    let jobs = pve.objects_naming(BACKUP_JOBS, guest).await?;
+    let vmid = guest.vmid.to_string();
     let mut found = lists_with(&jobs, "id", "vmid", &vmid);
-    for job in jobs
-        .iter()
-        .filter(|job| field(job, "exclude").split(',').any(|id| id == vmid))
-    {
-        found.push(format!("{} (as an exclusion)", field(job, "id")));
+    for job in &jobs {
+        if items(job, "exclude").contains(&vmid) {
+            found.push(format!("{} (as an exclusion)", field(job, "id")));
+        }
     }
     Ok(found)
 }
@@ -221,7 +220,7 @@ async fn backup_jobs(pve: &Pve<'_>, guest: &Guest) -> Result<Vec<String>> {
 fn lists_with(objects: &[Json], name: &str, list: &str, member: &str) -> Vec<String> {
     let with_member = objects
         .iter()
-        .filter(|object| field(object, list).split(',').any(|item| item == member));
+        .filter(|object| items(object, list).iter().any(|item| item == member));
     with_member
         .map(|object| format!("{} (which goes with its last guest)", field(object, name)))
         .collect()

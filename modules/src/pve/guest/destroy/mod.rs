@@ -1,10 +1,10 @@
-//! `vm_destroy`, which also does the work of `ct_destroy`.
+//! `vm_destroy` and `ct_destroy`.
 
 mod losses;
 
 use pvbook_converge::{
-    Change, Diff, Effect, Error, Guest, GuestKind, Impact, Json, Module, Observer, Plan,
-    PowerState, Pve, Report, Result, Spec, Step, Storage,
+    Change, Diff, Effect, Error, Guest, GuestKind, Impact, Json, Module, Observer, Plan, Power,
+    Pve, Report, Result, Spec, Step, Storage,
 };
 use pvbook_pve::Request;
 use schemars::JsonSchema;
@@ -12,7 +12,8 @@ use serde::Deserialize;
 
 pub(crate) use self::losses::{firewall_contents, grants_on};
 use super::drive::Drive;
-use crate::pve::cluster::{acl, ha};
+use super::power::Verb;
+use super::{NAME, NODE, VMID};
 use crate::pve::guest::cloud_init::isos::Leftovers;
 use crate::pve::guest::common::{
     GuestSelector, Search, check_no_other_user, check_unprotected, follow_up, volumes,
@@ -20,8 +21,12 @@ use crate::pve::guest::common::{
 };
 
 pub(super) static SPEC: Spec = Spec::pve::<VmDestroy>("vm_destroy")
-    .returns(&[super::VMID, super::NAME, super::NODE])
+    .returns(&[VMID, NAME, NODE])
     .example("\n- vm_destroy: { vmid: 101, name: web1, stop: true }\n");
+
+pub(super) static CT_SPEC: Spec = Spec::pve::<CtDestroy>("ct_destroy")
+    .returns(&[VMID, NAME, NODE])
+    .example("\n- ct_destroy: { vmid: 301, name: cache1, stop: true }\n");
 
 /// Destroys a VM and its disks.
 ///
@@ -51,18 +56,27 @@ pub(crate) struct VmDestroy {
     pub unreferenced_disks: bool,
 }
 
-fn stop_label(guest: &Guest) -> String {
-    format!("stop the {}", guest.kind.noun())
+/// Destroys a container and its volumes. What it mounts from the host stays.
+///
+/// It takes both the name and the id; for a container that pvbook made, the name is enough. An id from the live
+/// inventory does not count. These are refused: a container with `protection`, a running one without `stop`, one with
+/// detached volumes without `detached_disks`, and one whose volume another container uses. The plan lists what else
+/// goes with it.
+#[derive(Deserialize, JsonSchema)]
+pub(crate) struct CtDestroy {
+    #[serde(flatten)]
+    pub task: VmDestroy,
 }
 
 pub(crate) enum Observed {
     Absent(Report),
     Running(Guest),
     /// Its cloud-init ISOs go first: once the VM is gone, nothing says where they are.
-    Seeded(Guest, Leftovers),
+    WithIsos(Guest, Leftovers),
     Stopped {
         guest: Guest,
         storages: Vec<Storage>,
+        unreferenced: Vec<(Storage, Drive)>,
         losses: Vec<Diff>,
         warnings: Vec<String>,
     },
@@ -96,22 +110,21 @@ impl VmDestroy {
         if names.is_empty() || self.detached_disks || self.unreferenced_disks {
             return Ok(());
         }
-        Err(Error::setup(format!(
+        let problem = format!(
             "{guest} has detached disks, which PVE would destroy with it: {}",
             names.join(", ")
-        ))
-        .help(
-            "if they may go, set `detached_disks: true` (in community.proxmox's modules, \
-                 `destroy_unreferenced_disks: true`); to keep one, first reassign it to another guest",
-        ))
+        );
+        let help = "if they may go, set `detached_disks: true` (in community.proxmox's modules, \
+                    `destroy_unreferenced_disks: true`); to keep one, first reassign it to another guest";
+        Err(Error::setup(problem).help(help))
     }
 
     /// Without `purge`, PVE refuses a guest that HA or a replication job refers to.
-    async fn check_purge(&self, pve: &Pve<'_>, guest: &Guest, ha_managed: bool) -> Result<()> {
-        if self.purge != Some(false) {
+    async fn check_purge(&self, pve: &Pve<'_>, guest: &Guest, power: &Power) -> Result<()> {
+        if self.purges() {
             return Ok(());
         }
-        let tie = if ha_managed || ha::is_resource(pve, guest).await? {
+        let tie = if losses::is_ha_resource(pve, guest, power).await? {
             "is an HA resource"
         } else if !losses::replication_jobs(pve, guest).await?.is_empty() {
             "has a replication job"
@@ -120,10 +133,11 @@ impl VmDestroy {
         };
         Err(Error::setup(format!(
             "{guest} {tie}, which PVE destroys only with `purge`"
-        )))
+        ))
+        .at("purge"))
     }
 
-    pub async fn observe_as(&self, observer: &Observer, kind: GuestKind) -> Result<Observed> {
+    async fn observe_as(&self, observer: &Observer, kind: GuestKind) -> Result<Observed> {
         let mut search = self.guest.search(observer, kind).await?;
         search.allow_template = self.allow_template;
         if search.selector.name.is_none() {
@@ -131,7 +145,8 @@ impl VmDestroy {
                 "{}_destroy never goes by an id alone",
                 kind.prefix()
             ))
-            .help(format!("give the {}'s `name` as well", kind.noun())));
+            .help(format!("give the {}'s `name` as well", kind.noun()))
+            .at("vmid"));
         }
         // Once the guest is gone, its name may lead to a template, which is not meant.
         let known = observer.pinned(FOUND);
@@ -148,11 +163,11 @@ impl VmDestroy {
         let pve = &search.pve;
         let mut disks = volumes::own_disks(&guest)?;
         self.check_detached_disks(&guest, &disks)?;
-        let unreferenced = match self.unreferenced_disks {
-            true => losses::unreferenced_volumes(pve, &guest).await?,
-            false => Vec::new(),
-        };
-        disks.extend(unreferenced.iter().cloned());
+        let mut unreferenced = Vec::new();
+        if self.unreferenced_disks {
+            unreferenced = losses::unreferenced_volumes(pve, &guest).await?;
+        }
+        disks.extend(unreferenced.iter().map(|(_, drive)| drive.clone()));
         if known.is_none() {
             check_no_other_user(pve, &guest, &disks).await?;
         }
@@ -162,45 +177,72 @@ impl VmDestroy {
             return Err(Error::failed(format!("{guest} is running"))
                 .help("shut it down first, or set `stop: true`"));
         }
-        self.check_purge(pve, &guest, power.ha_managed).await?;
-        // PVE destroys a hibernated VM despite its lock.
-        let drops_memory = self.stop && guest.lock() == Some("suspended");
-        if !drops_memory && let Some(wait) = pve.blocking_lock(&guest).await? {
-            return Err(wait.into());
-        }
+        self.check_purge(pve, &guest, &power).await?;
         if power.running {
-            let asked = observer.done(&stop_label(&guest)).is_some();
-            let wait = wait_for_ha_manager(&guest, &power)?
-                .or_else(|| asked.then(|| follow_up(&guest, "stop")));
-            if let Some(wait) = wait {
+            if let Some(wait) = wait_for_ha_manager(&guest, &power)? {
                 return Err(wait.into());
+            }
+            if observer.done(&Verb::Stop.label(&guest)).is_some() {
+                return Err(follow_up(&guest, "stop").into());
             }
             return Ok(Observed::Running(guest));
         }
+        // The ISOs are removed without regard to the lock, and what goes with the guest is listed only once, so
+        // neither may begin while a task is changing the guest.
+        if !self.drops_memory(&guest)
+            && let Some(wait) = pve.blocking_lock(&guest).await?
+        {
+            return Err(wait.into());
+        }
         let isos = Leftovers::all(pve, &guest).await?;
         if !isos.is_empty() {
-            return Ok(Observed::Seeded(guest, isos));
+            return Ok(Observed::WithIsos(guest, isos));
         }
-        let mut storages = Vec::new();
-        for drive in volumes::in_config(&guest)?
-            .iter()
-            .filter(|drive| drive.is_owned())
-        {
-            storages.extend(
-                pve.storage(&guest.node, drive.storage().unwrap_or_default(), None)
-                    .await
-                    .ok(),
-            );
-        }
+        let storages = storages_of(pve, &guest).await?;
         let mut losses = losses::disks(&guest, &unreferenced)?;
-        losses
-            .extend(losses::besides_disks(observer, pve, &guest, self.purge != Some(false)).await?);
+        losses.extend(losses::besides_disks(observer, pve, &guest, self.purges()).await?);
         Ok(Observed::Stopped {
             guest,
             storages,
+            unreferenced,
             losses,
             warnings: isos.warnings,
         })
+    }
+
+    fn purges(&self) -> bool {
+        self.purge != Some(false)
+    }
+
+    /// PVE destroys a hibernated VM despite its lock (qemu-server, `destroy_vm` in QemuServer.pm).
+    fn drops_memory(&self, guest: &Guest) -> bool {
+        self.stop && guest.lock() == Some("suspended")
+    }
+
+    fn destroy(&self, guest: &Guest, storages: &[Storage]) -> Step {
+        let mut request = Request::delete(guest.path("")).param("purge", u8::from(self.purges()));
+        if self.unreferenced_disks {
+            request = request.param("destroy-unreferenced-disks", 1);
+        }
+        let label = format!("destroy the {}", guest.kind.noun());
+        // `observe` has waited for the lock.
+        let mut step = Step::api(label, request, Effect::destroy_guest(guest))
+            .on_guest_despite_lock(guest.vmid)
+            .unfenced()
+            .heavy(&guest.node)
+            .requires(guest.acl(), "VM.Allocate")
+            .raced_if("is running - destroy failed")
+            .raced_if("container is running");
+        if self.purges() {
+            step = step.effect(Effect::LeaveBackupJobs(guest.vmid));
+        }
+        // PVE frees a disk under its storage's lock, and if that times out it only warns and leaves the disk behind.
+        // So two destroys never compete for one storage.
+        for storage in storages {
+            let turn = format!("another removal from storage {}", storage.place());
+            step = step.loads(storage).exclusive(turn);
+        }
+        step
     }
 }
 
@@ -212,60 +254,59 @@ impl Module for VmDestroy {
     }
 
     fn plan(&self, observed: Self::Observed) -> Result<Plan> {
-        let mut warnings = Vec::new();
-        let (guest, step, diffs) = match observed {
+        let change = match observed {
             Observed::Absent(report) => return Ok(report.into()),
-            Observed::Running(guest) => {
-                let step = Step::api_without_effect(
-                    stop_label(&guest),
-                    Request::post(guest.path("/status/stop")),
-                )
-                .requires(guest.acl(), "VM.PowerMgmt")
-                .raced_if(format!("CT {} not running", guest.vmid))
-                .effect(Effect::power(&guest, PowerState::Stopped));
-                let diff = Diff::value("status", Some("running".into()), Some("stopped".into()));
-                (guest, step, vec![diff.impact(Impact::Downtime)])
-            }
-            Observed::Seeded(guest, isos) => {
-                return Ok(isos.removal(Report::about(guest.subject())).into());
-            }
+            Observed::Running(guest) => stop(&guest)?,
+            Observed::WithIsos(guest, isos) => isos.removal(Report::about(guest.subject())),
             Observed::Stopped {
                 guest,
                 storages,
+                unreferenced,
                 losses,
-                warnings: left,
+                warnings,
             } => {
-                warnings = left;
-                let request = Request::delete(guest.path(""))
-                    .param("purge", u8::from(self.purge != Some(false)));
-                let request = match self.unreferenced_disks {
-                    true => request.param("destroy-unreferenced-disks", 1),
-                    false => request,
-                };
-                let step =
-                    Step::api_without_effect(format!("destroy the {}", guest.kind.noun()), request)
-                        .heavy(&guest.node)
-                        .requires(guest.acl(), "VM.Allocate")
-                        .raced_if("is running - destroy failed")
-                        .raced_if("container is running")
-                        .effect(Effect::destroy_guest(&guest))
-                        .predicts_fact(guest.ha_fact(), Json::Null)
-                        .predicts_fact(acl::cleared_fact(&guest.acl()), true);
-                (guest, storages.iter().fold(step, alone_on), losses)
+                let mut step = self.destroy(&guest, &storages);
+                for (storage, drive) in &unreferenced {
+                    step = step.effect(Effect::remove_volume(storage, drive.volume()));
+                }
+                let report = Report::about(guest.subject()).warn_all(warnings);
+                Change::new(report).step(step).diffs(losses)
             }
         };
-        Ok(
-            Change::new(Report::about(guest.subject()).warn_all(warnings))
-                .step(step.on_guest_despite_lock(guest.vmid).unfenced())
-                .diffs(diffs)
-                .into(),
-        )
+        Ok(change.into())
     }
 }
 
-/// PVE frees a disk under its storage's lock, and if that times out it only warns and leaves the disk behind. So
-/// two destroys never compete for it.
-fn alone_on(step: Step, storage: &Storage) -> Step {
-    step.loads(storage)
-        .exclusive(format!("another removal from storage {}", storage.place()))
+impl Module for CtDestroy {
+    type Observed = Observed;
+
+    async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {
+        self.task.observe_as(observer, GuestKind::Container).await
+    }
+
+    fn plan(&self, observed: Self::Observed) -> Result<Plan> {
+        self.task.plan(observed)
+    }
+}
+
+fn stop(guest: &Guest) -> Result<Change> {
+    let step = Verb::Stop.step(Verb::Stop.label(guest), guest, Verb::Stop.request(guest))?;
+    let diff = Diff::value("status", Some("running".into()), Some("stopped".into()));
+    Ok(Change::new(Report::about(guest.subject()))
+        .step(step.unfenced())
+        .diff(diff.impact(Impact::Downtime)))
+}
+
+/// The storages that hold the guest's own volumes. One that the login cannot see is left out.
+async fn storages_of(pve: &Pve<'_>, guest: &Guest) -> Result<Vec<Storage>> {
+    let mut storages = Vec::new();
+    for drive in volumes::in_config(guest)? {
+        if drive.is_owned()
+            && let Some(id) = drive.storage()
+            && let Ok(storage) = pve.storage(&guest.node, id, None).await
+        {
+            storages.push(storage);
+        }
+    }
+    Ok(storages)
 }

@@ -18,12 +18,13 @@ impl Destruction {
         let slot = &drive.slot;
         search.owned(guest, "destroy its disk")?;
         check_unprotected(guest)?;
+        // A snapshot that is being removed holds the disk until its lock goes.
+        if let Some(wait) = search.pve.blocking_lock(guest).await? {
+            return Err(wait.into());
+        }
         let is_freed = drive.owner() == Some(guest.vmid);
         if is_freed {
             check_no_other_user(&search.pve, guest, std::slice::from_ref(drive)).await?;
-        }
-        if let Some(wait) = search.pve.blocking_lock(guest).await? {
-            return Err(wait.into());
         }
         if !guest.pending.is_empty() {
             staged::check(guest, &search.pve.power(guest).await?, |key| key == slot)?;
@@ -33,7 +34,8 @@ impl Destruction {
             return Err(Error::setup(format!(
                 "{slot} of {guest} is part of the snapshot `{snapshot}`"
             ))
-            .help("remove the snapshot first, or use `state: detached`"));
+            .help("remove the snapshot first, or use `state: detached`")
+            .at("disk"));
         }
         let mut boot = boot::without(guest, slot);
         if boot.is_some() && search.pve.power(guest).await?.running {
@@ -47,13 +49,12 @@ impl Destruction {
 
     pub fn plan(self, guest: &Guest) -> Plan {
         let Drive { slot, props } = &self.drive;
-        let request = Request::post(guest.path("/config"))
+        let mut request = Request::post(guest.path("/config"))
             .param("delete", slot)
             .param("force", 1);
-        let request = guest
-            .digest
-            .iter()
-            .fold(request, |request, digest| request.param("digest", digest));
+        if let Some(digest) = &guest.digest {
+            request = request.param("digest", digest);
+        }
         let mut after = guest.clone();
         after.config.shift_remove(slot);
         if let Some(diff) = &self.boot {
@@ -65,14 +66,13 @@ impl Destruction {
                     .or_insert_with(|| diff.before.clone());
             }
         }
-        let step = Step::api_without_effect(format!("destroy {slot} of {guest}"), request)
-            .on_guest_despite_lock(guest.vmid)
-            .requires(guest.acl(), "VM.Config.Disk")
-            .effect(Effect::update_guest(after));
-        let storage = self.drive.storage().map(|id| format!("/storage/{id}"));
-        let step = storage.into_iter().fold(step, |step, acl| {
-            step.requires(acl, "Datastore.AllocateSpace")
-        });
+        let label = format!("destroy {slot} of {guest}");
+        let mut step = Step::api(label, request, Effect::update_guest(after))
+            .on_guest(guest)
+            .requires(guest.acl(), "VM.Config.Disk");
+        if let Some(storage) = self.drive.storage() {
+            step = step.requires(format!("/storage/{storage}"), "Datastore.AllocateSpace");
+        }
         let mut diff = Diff::value(slot, Some(props.to_string()), None);
         let mut report = Report::about(guest.subject());
         // PVE frees only a volume that bears the VM's id (qemu-server, `try_deallocate_drive`).

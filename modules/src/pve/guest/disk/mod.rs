@@ -5,7 +5,7 @@ mod destroy;
 mod relocate;
 
 use pvbook_converge::{
-    Error, Guest, GuestKind, Json, Map, Module, Observer, Plan, Report, Result, Spec,
+    AtArgument, Error, Guest, GuestKind, Json, Map, Module, Observer, Plan, Report, Result, Spec,
 };
 use pvbook_pve::DiskSize;
 use schemars::JsonSchema;
@@ -14,7 +14,7 @@ use serde_json::json;
 
 use self::destroy::Destruction;
 use self::relocate::Relocation;
-use crate::arguments::refuse_if;
+use crate::arguments::refuse_arguments;
 use crate::pve::guest::common::GuestSelector;
 use crate::pve::guest::disk_resize::DiskResize;
 use crate::pve::guest::drive::check_format;
@@ -119,22 +119,23 @@ impl VmDisk {
             State::Present => {}
         }
         let mut parts = self.options.clone();
-        let mut own = vec![("file", json!(self.volume))];
-        if empty && self.volume.is_none() {
+        if let Some(volume) = &self.volume {
+            parts.insert("file".into(), json!(volume));
+        } else if empty {
             // An import has its source's size, and is grown afterwards.
             let size = self.size.filter(|_| self.import_from.is_none());
-            own.extend([
+            let of_new_disk = [
                 ("storage", json!(self.storage)),
                 ("size", json!(size.map(|size| size.to_string()))),
                 ("format", json!(self.format.map(Format::word))),
                 ("import-from", json!(self.import_from)),
-            ]);
+            ];
+            for (key, value) in of_new_disk {
+                if !value.is_null() {
+                    parts.insert(key.into(), value);
+                }
+            }
         }
-        parts.extend(
-            own.into_iter()
-                .filter(|(_, value)| !value.is_null())
-                .map(|(key, value)| (key.into(), value)),
-        );
         let removed = self
             .delete
             .iter()
@@ -155,9 +156,9 @@ impl VmDisk {
                 && self.volume.is_none()
                 && !(sized && self.storage.is_some())
             {
-                return Err(Error::setup(format!("{guest} has no disk at {disk}")).help(
-                    "to add one, give `storage` with `size` or `import_from`; to attach one, its `volume`",
-                ));
+                let help = "to add one, give `storage` with `size` or `import_from`; to attach one, its `volume`";
+                let error = Error::setup(format!("{guest} has no disk at {disk}"));
+                return Err(error.help(help).at("disk"));
             }
             return Ok(None);
         };
@@ -169,19 +170,18 @@ impl VmDisk {
             return Err(Error::setup(format!(
                 "{disk} of {guest} is a CD-ROM or cloud-init drive, not a disk"
             ))
-            .help("use a free slot; `vm_config` changes such drives"));
+            .help("use a free slot; `vm_config` changes such drives")
+            .at("disk"));
         }
-        match self
-            .volume
-            .as_deref()
-            .filter(|volume| *volume != drive.volume())
+        if let Some(volume) = &self.volume
+            && volume != drive.volume()
         {
-            Some(volume) => Err(Error::setup(format!(
-                "{disk} of {guest} holds {}, not {volume}; nothing was changed",
-                drive.volume()
-            ))),
-            None => Ok(Some(drive)),
+            let held = drive.volume();
+            let problem =
+                format!("{disk} of {guest} holds {held}, not {volume}; nothing was changed");
+            return Err(Error::setup(problem).at("volume"));
         }
+        Ok(Some(drive))
     }
 }
 
@@ -205,37 +205,49 @@ impl Module for VmDisk {
             "import-from",
             "media",
         ];
-        refuse_if([
+        refuse_arguments([
             (
                 bus(&self.disk).is_none() && !(self.is_unused() && self.state == State::Absent),
+                "disk",
                 "`disk` takes a slot such as scsi1, virtio0 or sata0, and with `state: absent` one such as unused0",
             ),
             (
                 self.state != State::Present && sets,
+                "state",
                 "`detached` and `absent` take only `disk` and `volume`",
             ),
             (
                 self.volume.is_some() && makes,
+                "volume",
                 "`volume` does not go with `storage`, `format` or `import_from`",
             ),
             (
                 self.import_from.is_some() && self.storage.is_none(),
+                "import_from",
                 "`import_from` needs the `storage` to copy to",
             ),
             (
                 moves && self.storage.is_none() && self.format.is_none(),
+                if self.keep_source {
+                    "keep_source"
+                } else {
+                    "bwlimit"
+                },
                 "`keep_source` and `bwlimit` are for a move, so give `storage`",
             ),
             (
                 self.size.is_some() && self.has_fixed_size(),
+                "size",
                 "an EFI or TPM disk has a fixed size",
             ),
             (
                 self.size.is_some_and(|size| size.bytes() == 0),
+                "size",
                 "`size` must be above 0",
             ),
             (
                 own.iter().any(|key| self.options.contains_key(*key)),
+                "options",
                 "`options` cannot hold the volume, storage, size, format, media or source; use the task's own arguments",
             ),
         ])?;
@@ -245,9 +257,13 @@ impl Module for VmDisk {
     async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {
         let mut search = self.guest.search(observer, GuestKind::Vm).await?;
         search.allow_template = self.allow_template;
-        let (pve, guest) = (&search.pve, search.existing().await?);
+        let pve = &search.pve;
+        let guest = search.existing().await?;
         let mut drive = self.drive(&guest)?;
-        let (mut destruction, mut relocation, mut growth, mut warning) = (None, None, None, None);
+        let mut destruction = None;
+        let mut relocation = None;
+        let mut growth = None;
+        let mut warning = None;
         let mut volume = json!(drive.as_ref().map(Drive::volume));
         if self.state != State::Present {
             volume = observer.pin("volume", || Ok(volume))?;
@@ -273,12 +289,11 @@ impl Module for VmDisk {
             }
             (None, State::Present) => {
                 if let (Some(id), Some(format)) = (&self.storage, self.format) {
-                    check_format(
-                        pve,
-                        &pve.storage(&guest.node, id, Some("images")).await?,
-                        format,
-                    )
-                    .await?;
+                    let storage = pve
+                        .storage(&guest.node, id, Some("images"))
+                        .await
+                        .at("storage")?;
+                    check_format(pve, &storage, format).await.at("format")?;
                 }
             }
             (_, State::Detached) | (None, State::Absent) => {}
@@ -287,15 +302,10 @@ impl Module for VmDisk {
             .as_ref()
             .and_then(Drive::size)
             .map(|size| size.to_string());
-        let values = [
-            ("disk", json!(self.disk)),
-            ("volume", volume),
-            ("size", json!(size)),
-        ];
-        let values = values
-            .into_iter()
-            .map(|(key, value)| (key.to_owned(), value))
-            .collect();
+        let mut values = Map::new();
+        values.insert("disk".into(), json!(self.disk));
+        values.insert("volume".into(), volume);
+        values.insert("size".into(), json!(size));
         let settings = self.settings(drive.is_none())?;
         let context = Context::observe(observer, pve, guest, &settings, false).await?;
         Ok(Observed {

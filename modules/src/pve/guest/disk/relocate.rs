@@ -1,6 +1,9 @@
 //! Moving a disk to another storage or format.
 
-use pvbook_converge::{Change, Diff, Effect, Error, Guest, Plan, Report, Result, Step, Storage};
+use pvbook_cluster::volume::Lookup;
+use pvbook_converge::{
+    AtArgument, Change, Diff, Effect, Error, Guest, Json, Plan, Pve, Report, Result, Step, Storage,
+};
 use pvbook_pve::Request;
 
 use super::{Format, VmDisk};
@@ -27,21 +30,43 @@ pub(super) async fn unfreed(
     drive: &Drive,
 ) -> Result<Option<String>> {
     let Search { observer, pve, .. } = search;
-    let moved = observer
-        .done(&label(&drive.slot, drive.storage().unwrap_or_default()))
-        .is_some();
-    let Some(source) = observer
-        .pinned(SOURCE)
-        .filter(|_| moved && !task.keep_source && !observer.check_mode())
-    else {
+    let label = label(&drive.slot, drive.storage().unwrap_or_default());
+    if task.keep_source || observer.check_mode() || observer.done(&label).is_none() {
+        return Ok(None);
+    }
+    let Some(Json::String(source)) = observer.pinned(SOURCE) else {
         return Ok(None);
     };
-    let mut old = drive.clone();
-    old.props.set("file", source.as_str().unwrap_or_default())?;
-    Ok(old
-        .stored_size(pve, guest)
-        .await
-        .map(|_| left_behind(&guest.node, old.volume())))
+    // The move is done, so a storage that does not answer is no reason to fail the task.
+    match pve.volume(&guest.node, &source).await {
+        Ok(Lookup::Found(_)) => Ok(Some(left_behind(&guest.node, &source))),
+        Ok(Lookup::Missing(_)) | Err(_) => Ok(None),
+    }
+}
+
+/// PVE frees the source of a move whoever owns it, and whoever else uses it (qemu-server, `move_vm_disk` in
+/// API2/Qemu.pm).
+async fn check_source_may_go(pve: &Pve<'_>, guest: &Guest, drive: &Drive) -> Result<()> {
+    let slot = &drive.slot;
+    let volume = drive.volume();
+    if let Some(owner) = drive.owner()
+        && owner != guest.vmid
+    {
+        let problem = format!(
+            "{slot} of {guest} is {volume}, which belongs to guest {owner}, and a move would destroy it"
+        );
+        return Err(Error::setup(problem)
+            .help("set `keep_source: true` to copy it")
+            .at("disk"));
+    }
+    if let Some(snapshot) = pve.snapshot_holding(guest, volume).await? {
+        let problem = format!(
+            "{slot} of {guest} is part of the snapshot `{snapshot}`, which a move leaves behind"
+        );
+        let help = "remove the snapshot first, or set `keep_source: true`";
+        return Err(Error::setup(problem).help(help).at("disk"));
+    }
+    check_no_other_user(pve, guest, std::slice::from_ref(drive)).await
 }
 
 impl Relocation {
@@ -52,7 +77,8 @@ impl Relocation {
         guest: &Guest,
         drive: &Drive,
     ) -> Result<Option<Self>> {
-        let (pve, slot) = (&search.pve, &drive.slot);
+        let pve = &search.pve;
+        let slot = &drive.slot;
         let id = task.storage.as_deref().or(drive.storage());
         if id == drive.storage()
             && task
@@ -65,47 +91,29 @@ impl Relocation {
             return Err(Error::setup(format!(
                 "{slot} of {guest} is the host's {}, which is on no storage",
                 drive.volume()
-            )));
+            ))
+            .at("disk"));
         };
-        let storage = pve.storage(&guest.node, id, Some("images")).await?;
+        let storage = pve
+            .storage(&guest.node, id, Some("images"))
+            .await
+            .at("storage")?;
         if let Some(format) = task.format {
-            check_format(pve, &storage, format).await?;
+            check_format(pve, &storage, format).await.at("format")?;
         }
         if guest.pending.contains_key(slot) {
             return Err(Error::setup(format!(
                 "{slot} of {guest} has a change that waits for a restart"
             ))
-            .help("restart it before moving the disk"));
+            .help("restart it before moving the disk")
+            .at("disk"));
         }
         // A move sets no `lock`, so one that an interrupted run began shows only as a task.
-        if let Some(wait) = pve
-            .blocking_lock(guest)
-            .await?
-            .or(pve.wait_for_running_task(guest).await?)
-        {
+        if let Some(wait) = pve.wait_for_running_task(guest).await? {
             return Err(wait.into());
         }
-        // PVE frees the source whoever owns it.
-        if let Some(owner) = drive
-            .owner()
-            .filter(|owner| *owner != guest.vmid && !task.keep_source)
-        {
-            return Err(Error::setup(format!(
-                "{slot} of {guest} is {}, which belongs to guest {owner}, and a move would destroy it",
-                drive.volume()
-            ))
-            .help("set `keep_source: true` to copy it"));
-        }
-        if !task.keep_source
-            && let Some(snapshot) = pve.snapshot_holding(guest, drive.volume()).await?
-        {
-            return Err(Error::setup(format!(
-                "{slot} of {guest} is part of the snapshot `{snapshot}`, which a move leaves behind"
-            ))
-            .help("remove the snapshot first, or set `keep_source: true`"));
-        }
         if !task.keep_source {
-            check_no_other_user(pve, guest, std::slice::from_ref(drive)).await?;
+            check_source_may_go(pve, guest, drive).await?;
         }
         search.observer.pin(SOURCE, || Ok(drive.volume().into()))?;
         Ok(Some(Self {
@@ -116,20 +124,20 @@ impl Relocation {
 
     pub fn plan(self, task: &VmDisk, guest: &Guest) -> Result<Plan> {
         let Self { drive, storage } = self;
-        let (slot, format) = (&drive.slot, task.format.map(Format::word));
-        let optional = [
-            ("format", format.map(str::to_owned)),
-            ("bwlimit", task.bwlimit.map(|limit| limit.to_string())),
-            ("digest", guest.digest.clone()),
-        ];
+        let slot = &drive.slot;
+        let format = task.format.map(Format::word);
         let mut request = Request::post(guest.path("/move_disk"))
             .param("disk", slot)
             .param("storage", &storage.id)
             .param("delete", u8::from(!task.keep_source));
-        for (key, value) in optional {
-            request = value
-                .into_iter()
-                .fold(request, |request, value| request.param(key, value));
+        if let Some(format) = format {
+            request = request.param("format", format);
+        }
+        if let Some(limit) = task.bwlimit {
+            request = request.param("bwlimit", limit);
+        }
+        if let Some(digest) = &guest.digest {
+            request = request.param("digest", digest);
         }
         let mut moved = drive.clone().foreseen(guest.vmid, &storage.id, format)?;
         moved.props.set("format", format.unwrap_or_default())?;
@@ -138,31 +146,31 @@ impl Relocation {
         if task.keep_source {
             drive.set_aside(&mut after);
         }
-        let step = Step::api_without_effect(label(slot, &storage.id), request)
-            .on_guest_despite_lock(guest.vmid)
-            .heavy(&guest.node)
-            .loads(&storage)
-            .requires(guest.acl(), "VM.Config.Disk")
-            .requires(storage.acl(), "Datastore.AllocateSpace")
-            .effect(Effect::update_guest(after));
-        let step = drive.leaves(guest, step);
+        let step = Step::api(
+            label(slot, &storage.id),
+            request,
+            Effect::update_guest(after),
+        )
+        .on_guest(guest)
+        .heavy(&guest.node)
+        .loads(&storage)
+        .requires(guest.acl(), "VM.Config.Disk")
+        .requires(storage.acl(), "Datastore.AllocateSpace");
+        let mut change = Change::new(Report::about(guest.subject())).step(step);
         let parts = [
             ("storage", drive.storage(), Some(storage.id.as_str())),
             ("format", Some(format_of(&drive)), format),
         ];
-        let diffs = parts
-            .into_iter()
-            .filter(|(_, old, new)| new.is_some() && old != new)
-            .map(|(part, old, new)| {
-                Diff::value(
-                    format!("{slot}.{part}"),
-                    old.map(str::to_owned),
-                    new.map(str::to_owned),
-                )
-            });
-        Ok(Change::new(Report::about(guest.subject()))
-            .step(step)
-            .diffs(diffs)
-            .into())
+        for (part, old, new) in parts {
+            if new.is_some() && old != new {
+                let key = format!("{slot}.{part}");
+                change = change.diff(Diff::value(
+                    key,
+                    old.map(String::from),
+                    new.map(String::from),
+                ));
+            }
+        }
+        Ok(change.into())
     }
 }

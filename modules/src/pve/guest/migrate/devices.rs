@@ -1,13 +1,21 @@
 //! The devices of a VM that tie it to nodes (qemu-server, `check_local_resources` in `QemuMigrate/Helpers.pm`).
 
-use pvbook_converge::{Error, Guest, GuestKind, Pve, Result};
+use pvbook_cluster::objects::ObjectList;
+use pvbook_converge::{Error, Guest, GuestKind, Json, Pve, Result};
 use pvbook_pve::props::Props;
 use pvbook_pve::{NodeName, flag};
 
-/// The value of `name` in a list such as `node=pve1,path=0000:01:00.0`.
-fn part<'a>(list: &'a str, name: &str) -> Option<&'a str> {
-    list.split(',')
-        .find_map(|part| part.strip_prefix(name)?.strip_prefix('='))
+/// A mapping has an entry such as `node=pve1,path=0000:01:00.0` for each node that has the device.
+fn lacks_node(mapping: &Json, node: &NodeName) -> bool {
+    let Some(entries) = mapping["map"].as_array() else {
+        return false;
+    };
+    let wanted = format!("node={node}");
+    let mut parts = entries
+        .iter()
+        .filter_map(Json::as_str)
+        .flat_map(|entry| entry.split(','));
+    !parts.any(|part| part == wanted)
 }
 
 /// Refuses a VM whose devices cannot follow it to `target`. A mapping that the login may not see is left to PVE.
@@ -49,29 +57,21 @@ pub(super) async fn check(
         };
         let props = Props::parse(key, value)?;
         let Some(id) = props.get(name) else { continue };
-        let listed = pve.shared(&format!("/cluster/mapping/{kind}"), &[]).await?;
-        let mapping = listed
-            .as_array()
-            .into_iter()
-            .flatten()
-            .find(|mapping| mapping["id"] == id);
-        let may_be_live =
-            kind == "pci" && mapping.is_none_or(|mapping| flag(&mapping["live-migration-capable"]));
+        let path = format!("/cluster/mapping/{kind}");
+        let mapping = pve.cached_object(ObjectList::new(&path, "id"), id).await?;
+        let may_be_live = kind == "pci"
+            && mapping
+                .as_ref()
+                .is_none_or(|mapping| flag(&mapping["live-migration-capable"]));
         if running && !may_be_live {
             problems.push(not_live(key));
         }
-        let Some(entries) = mapping.and_then(|mapping| mapping["map"].as_array()) else {
-            continue;
-        };
-        if !entries.iter().any(|entry| {
-            entry.as_str().and_then(|entry| part(entry, "node")) == Some(target.as_str())
-        }) {
-            problems.push(
-                Error::setup(format!(
-                    "{key} of {guest} uses the mapping `{id}`, which has no entry for {target}"
-                ))
-                .help("add the node under Datacenter > Resource Mappings, or Directory Mappings"),
+        if mapping.is_some_and(|mapping| lacks_node(&mapping, target)) {
+            let problem = format!(
+                "{key} of {guest} uses the mapping `{id}`, which has no entry for {target}"
             );
+            let help = "add the node under Datacenter > Resource Mappings, or Directory Mappings";
+            problems.push(Error::setup(problem).help(help));
         }
     }
     Error::all(problems)

@@ -2,21 +2,23 @@
 
 use std::collections::BTreeSet;
 
+use pvbook_cluster::guest::listing::GuestsOnNode;
+use pvbook_cluster::objects::REPLICATION_JOBS;
 use pvbook_converge::{
-    Change, Error, Found, Guest, GuestKind, Json, Module, Node, Observer, Plan, Pve, Report,
-    Result, Spec, Wait,
+    AtArgument, Change, Error, Found, Guest, GuestKind, Json, Module, Node, Observer, Plan, Pve,
+    Report, Result, Scope, Spec, Wait,
 };
-use pvbook_pve::{NodeName, Vmid, text};
+use pvbook_pve::{NodeName, Vmid};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::migration::{Migration, MigrationOptions, arrival, task_type};
-use crate::arguments::refuse_if;
-
-const KINDS: [GuestKind; 2] = [GuestKind::Vm, GuestKind::Container];
+use super::migration::{Migration, MigrationOptions, arrival};
+use super::outcome::task_type;
+use crate::arguments::refuse_arguments;
 
 pub(crate) static SPEC: Spec = Spec::pve::<NodeDrain>("node_drain")
+    .may_change(|_| [Scope::whole_guest(None), vec![REPLICATION_JOBS.scope()]].concat())
     .returns(&[
         ("node", "The drained node."),
         (
@@ -59,22 +61,14 @@ pub(crate) struct Observed {
     /// A migration that the task has only waited for has ended.
     has_moved_any: bool,
     warnings: Vec<String>,
-    partly_blind: bool,
+    may_miss_guests: bool,
 }
 
 /// The guests that are on the node, and those that were when the task began.
 async fn residents(observer: &Observer, pve: &Pve<'_>, node: &NodeName) -> Result<BTreeSet<Vmid>> {
-    let mut ids = pve.foreseen_on(node).into_iter().collect::<BTreeSet<_>>();
-    for kind in KINDS {
-        let list = pve
-            .get(&format!("/nodes/{node}/{}", kind.segment()))
-            .await?;
-        let rows = list.as_array().ok_or_else(|| {
-            Error::odd_reply(format!("PVE's guests on {node} are not a list"), &list)
-        })?;
-        for row in rows {
-            ids.insert(row.get("vmid").and_then(text).unwrap_or_default().parse()?);
-        }
+    let mut ids = BTreeSet::new();
+    for kind in GuestKind::ALL {
+        ids.extend(pve.read(GuestsOnNode(node, kind)).await?.into_keys());
     }
     let first = observer.pin("residents", || Ok(json!(ids)))?;
     ids.extend(serde_json::from_value::<Vec<Vmid>>(first).unwrap_or_default());
@@ -87,13 +81,13 @@ impl NodeDrain {
             return pve.nodes().await;
         };
         let mut nodes = Vec::new();
-        for name in names {
-            nodes.push(pve.node(name).await?);
+        for (position, name) in names.iter().enumerate() {
+            nodes.push(pve.node(name).await.at(position).at("targets")?);
         }
         Ok(nodes)
     }
 
-    fn manner(&self, guest: &Guest) -> MigrationOptions<'static> {
+    fn options(&self, guest: &Guest) -> MigrationOptions<'static> {
         let refused = guest.kind == GuestKind::Container && !self.restart_containers;
         let help = "a container cannot move live: set `restart_containers: true`, or `exclude` it";
         MigrationOptions {
@@ -135,28 +129,30 @@ impl NodeDrain {
     /// A misspelt exclusion would move the very guest that it was meant to keep.
     async fn unknown_exclusions(&self, pve: &Pve<'_>) -> Result<Vec<Error>> {
         let mut problems = Vec::new();
-        for word in &self.exclude {
-            let mut known = false;
-            match word.parse::<Vmid>() {
-                Ok(vmid) => known = !matches!(pve.guest(vmid).await?, Found::Absent),
-                Err(_) => {
-                    for kind in KINDS {
-                        known |= !pve.all_named(kind, word).await?.is_empty();
-                    }
-                }
+        for (position, word) in self.exclude.iter().enumerate() {
+            if names_a_guest(pve, word).await? {
+                continue;
             }
-            problems.extend((!known).then(|| {
-                let guess = pve
-                    .similar_name(word)
-                    .map(|name| format!("did you mean `{name}`?"));
-                guess.into_iter().fold(
-                    Error::setup(format!("`exclude` names `{word}`, which is no guest")),
-                    Error::help,
-                )
-            }));
+            let mut error = Error::setup(format!("`exclude` names `{word}`, which is no guest"));
+            if let Some(name) = pve.similar_name(word) {
+                error = error.help(format!("did you mean `{name}`?"));
+            }
+            problems.push(error.at(position).at("exclude"));
         }
         Ok(problems)
     }
+}
+
+async fn names_a_guest(pve: &Pve<'_>, word: &str) -> Result<bool> {
+    if let Ok(vmid) = word.parse::<Vmid>() {
+        return Ok(!matches!(pve.guest(vmid).await?, Found::Absent));
+    }
+    for kind in GuestKind::ALL {
+        if !pve.all_named(kind, word).await?.is_empty() {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 impl Module for NodeDrain {
@@ -164,10 +160,15 @@ impl Module for NodeDrain {
 
     fn check(&self) -> Result<()> {
         let targets = self.targets.as_ref();
-        refuse_if([
-            (targets.is_some_and(Vec::is_empty), "`targets` is empty"),
+        refuse_arguments([
+            (
+                targets.is_some_and(Vec::is_empty),
+                "targets",
+                "`targets` is empty",
+            ),
             (
                 targets.is_some_and(|targets| targets.contains(&self.node)),
+                "targets",
                 "`targets` holds the node that is drained",
             ),
         ])
@@ -175,10 +176,11 @@ impl Module for NodeDrain {
 
     async fn observe(&self, observer: &Observer) -> Result<Observed> {
         let pve = &observer.pve()?;
-        let (node, choices) = (pve.node(&self.node).await?.name, self.choices(pve).await?);
+        let node = pve.node(&self.node).await.at("node")?.name;
+        let choices = self.choices(pve).await?;
         let mut problems = self.unknown_exclusions(pve).await?;
         let mut observed = Observed {
-            partly_blind: !pve.may("/vms", "VM.Audit").await?,
+            may_miss_guests: !pve.may("/vms", "VM.Audit").await?,
             ..Observed::default()
         };
         for vmid in residents(observer, pve, &node).await? {
@@ -197,14 +199,15 @@ impl Module for NodeDrain {
             } else if self.stays(observer, pve, &guest).await? {
                 observed.left.push(vmid.get());
             } else {
-                let (key, manner) = (format!("node of {guest}"), self.manner(&guest));
-                match Migration::observe(observer, pve, *guest, &choices, manner).await {
+                let key = format!("node of {guest}");
+                let options = self.options(&guest);
+                match Migration::observe(observer, pve, *guest, &choices, options).await {
                     Ok(migration) => observed.migrations.push((key, migration)),
-                    Err(ref error) if let Some(wait) = error.wait() => {
-                        observed.waits.push(wait.clone())
-                    }
-                    Err(error) if error.pve().is_some() => return Err(error),
-                    Err(problem) => problems.push(problem),
+                    Err(error) => match error.wait() {
+                        Some(wait) => observed.waits.push(wait.clone()),
+                        None if error.pve().is_some() => return Err(error),
+                        None => problems.push(error),
+                    },
                 }
             }
         }
@@ -213,19 +216,18 @@ impl Module for NodeDrain {
             .iter()
             .flat_map(|(_, migration)| &migration.companions);
         for excluded in companions.filter(|companion| self.excludes(companion)) {
-            problems.push(
-                Error::setup(format!(
-                    "`exclude` names {excluded}, which an HA rule would move along with another guest"
-                ))
-                .help("exclude all of the rule's guests, or none"),
+            let problem = format!(
+                "`exclude` names {excluded}, which an HA rule would move along with another guest"
             );
+            let help = "exclude all of the rule's guests, or none";
+            problems.push(Error::setup(problem).help(help).at("exclude"));
         }
         Error::all(problems)?;
         // A guest that an interrupted run sent off is listed on its target while this node still works on it.
         let tasks = pve.running_tasks(&node, None).await?;
         if tasks
             .iter()
-            .any(|task| KINDS.map(task_type).contains(&task.as_str()))
+            .any(|task| GuestKind::ALL.map(task_type).contains(&task.as_str()))
         {
             observed.waits.insert(
                 0,
@@ -244,32 +246,25 @@ impl Module for NodeDrain {
         if observed.has_moved_any {
             report = report.changed(true);
         }
-        if observed.partly_blind {
+        if observed.may_miss_guests {
             report = report.warn(format!(
                 "without VM.Audit on /vms, {} may hold guests that this login cannot see",
                 self.node
             ));
         }
         if observed.migrations.is_empty() {
-            return Ok(observed
-                .waits
-                .into_iter()
-                .next()
-                .map_or(report.into(), Plan::from));
+            return Ok(match observed.waits.into_iter().next() {
+                Some(wait) => wait.into(),
+                None => report.into(),
+            });
         }
-        let report = report.warn_all(
-            observed
-                .migrations
-                .iter()
-                .flat_map(|(_, migration)| migration.warnings.clone()),
-        );
-        let add = |change: Change, (key, migration): (String, Migration)| {
-            change.diff(migration.diff(&key)).step(migration.step())
-        };
-        Ok(observed
-            .migrations
-            .into_iter()
-            .fold(Change::new(report).together(), add)
-            .into())
+        for (_, migration) in &observed.migrations {
+            report = report.warn_all(migration.warnings.clone());
+        }
+        let mut change = Change::new(report).together();
+        for (key, migration) in observed.migrations {
+            change = change.diff(migration.diff(&key)).step(migration.step());
+        }
+        Ok(change.into())
     }
 }

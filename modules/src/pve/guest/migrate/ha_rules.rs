@@ -3,11 +3,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use pvbook_cluster::guest::ha_nodes::{Availability, HaNodes};
+use pvbook_cluster::objects::{HA_GROUPS, HA_RESOURCES, HA_RULES, field, items};
 use pvbook_converge::{Error, Found, Guest, Json, Power, Pve, Result};
 use pvbook_pve::{NodeName, Version, flag};
-
-use crate::pve::cluster::fields::{field, read_rows};
-use crate::pve::guest::common::ha_id;
 
 /// A node affinity rule, or before PVE 9 a group.
 struct NodeAffinity {
@@ -24,9 +23,7 @@ pub(super) struct HaRules {
     affinity: Option<NodeAffinity>,
     /// HA moves the guest to a node of higher priority whenever one is up.
     fails_back: bool,
-    /// The nodes that are up and not in maintenance mode.
-    usable: BTreeSet<String>,
-    in_maintenance: BTreeSet<String>,
+    nodes: Availability,
     /// The guests that it must not share a node with, each with the rule's name.
     apart_from: Vec<(Guest, String)>,
     /// The guests that HA moves along with it.
@@ -34,10 +31,7 @@ pub(super) struct HaRules {
 }
 
 fn members(rule: &Json) -> Vec<String> {
-    field(rule, "resources")
-        .split(',')
-        .map(str::to_owned)
-        .collect()
+    items(rule, "resources")
 }
 
 impl NodeAffinity {
@@ -81,48 +75,34 @@ impl HaRules {
     }
 
     async fn of(pve: &Pve<'_>, guest: &Guest, running: bool) -> Result<Self> {
-        let resources = read_rows(pve, "/cluster/ha/resources", &[]).await?;
-        let Some(own) = resources
-            .iter()
-            .find(|row| field(row, "sid") == ha_id(guest))
-        else {
+        let Some(own) = pve.ha_entry(guest).await? else {
             return Ok(Self::default());
         };
         let mut rules = Self {
             fails_back: own.get("failback").is_none_or(flag),
             ..Self::default()
         };
-        let group = field(own, "group");
+        let group = field(&own, "group");
         if !group.is_empty() {
-            let groups = read_rows(pve, "/cluster/ha/groups", &[]).await?;
-            if let Some(row) = groups.iter().find(|row| field(row, "group") == group) {
-                rules.affinity = Some(NodeAffinity::read(
-                    format!("the HA group `{group}`"),
-                    row,
-                    "restricted",
-                ));
+            if let Some(row) = pve.object(HA_GROUPS, &group).await? {
+                let title = format!("the HA group `{group}`");
+                rules.affinity = Some(NodeAffinity::read(title, &row, "restricted"));
                 rules.fails_back = !flag(&row["nofailback"]);
             }
         } else if pve.version().await? >= Version::new(9, 0) {
-            rules.read_rules(pve, guest, &resources).await?;
+            rules.read_rules(pve, guest).await?;
         }
         // HA leaves a stopped guest where it is.
         rules.fails_back &= running;
-        for row in read_rows(pve, "/cluster/resources", &[("type", "node")]).await? {
-            if row["hastate"] == "maintenance" {
-                rules.in_maintenance.insert(field(&row, "node"));
-            } else if row["status"] != "offline" {
-                rules.usable.insert(field(&row, "node"));
-            }
-        }
+        rules.nodes = pve.read(HaNodes).await?;
         Ok(rules)
     }
 
-    async fn read_rules(&mut self, pve: &Pve<'_>, guest: &Guest, resources: &[Json]) -> Result<()> {
-        let mut rules = read_rows(pve, "/cluster/ha/rules", &[]).await?;
+    async fn read_rules(&mut self, pve: &Pve<'_>, guest: &Guest) -> Result<()> {
+        let mut rules = pve.objects(HA_RULES).await?;
         rules.retain(|rule| !flag(&rule["disable"]) && rule["errors"].is_null());
         // Guests that are kept together share each other's rules, also by way of a third.
-        let mut together = BTreeSet::from([ha_id(guest)]);
+        let mut together = BTreeSet::from([guest.ha_id()]);
         let concerns = |rule: &Json, together: &BTreeSet<String>| {
             members(rule).iter().any(|id| together.contains(id))
         };
@@ -143,22 +123,23 @@ impl HaRules {
                 continue;
             }
             for id in members(rule).iter().filter(|id| !together.contains(*id)) {
-                self.apart_from.extend(
-                    managed(pve, resources, id)
-                        .await?
-                        .map(|other| (other, name.clone())),
-                );
+                if let Some(other) = managed(pve, id).await? {
+                    self.apart_from.push((other, name.clone()));
+                }
             }
         }
-        for id in together.iter().filter(|id| **id != ha_id(guest)) {
-            self.companions.extend(managed(pve, resources, id).await?);
+        together.remove(&guest.ha_id());
+        for id in &together {
+            if let Some(companion) = managed(pve, id).await? {
+                self.companions.push(companion);
+            }
         }
         Ok(())
     }
 
     /// Refuses a node that HA would not move the guest to, or would not leave it on.
     pub fn check(&self, node: &NodeName) -> Result<()> {
-        if self.in_maintenance.contains(node.as_str()) {
+        if self.nodes.in_maintenance.contains(node.as_str()) {
             return Err(Error::setup(format!("HA has {node} in maintenance mode")));
         }
         if let Some((other, rule)) = self
@@ -187,7 +168,7 @@ impl HaRules {
             )));
         }
         let is_open = |node: &str| {
-            self.usable.contains(node)
+            self.nodes.usable.contains(node)
                 && !self
                     .apart_from
                     .iter()
@@ -197,30 +178,33 @@ impl HaRules {
             .iter()
             .filter(|(node, _)| is_open(node))
             .max_by_key(|(_, priority)| **priority);
-        match best {
-            Some((preferred, priority)) if self.fails_back && Some(priority) > own => {
-                Err(Error::setup(format!("{title} prefers {preferred}, and HA would move it there again")).help(format!(
-                    "turn failback off (`failback` of `ha_resource`, or `nofailback` of `ha_group`), or on a node run \
-                     `ha-manager crm-command node-maintenance enable {preferred}`"
-                )))
-            }
-            _ => Ok(()),
+        if let Some((preferred, priority)) = best
+            && self.fails_back
+            && Some(priority) > own
+        {
+            let problem = format!("{title} prefers {preferred}, and HA would move it there again");
+            let help = format!(
+                "turn failback off (`failback` of `ha_resource`, or `nofailback` of `ha_group`), or on a node run \
+                 `ha-manager crm-command node-maintenance enable {preferred}`"
+            );
+            return Err(Error::setup(problem).help(help));
         }
+        Ok(())
     }
 }
 
 /// The guest with this HA id, unless HA ignores it or the login cannot see it.
-async fn managed(pve: &Pve<'_>, resources: &[Json], id: &str) -> Result<Option<Guest>> {
-    let is_managed = resources
-        .iter()
-        .any(|row| row["sid"] == id && row["state"] != "ignored");
-    let vmid = id.split_once(':').and_then(|(_, vmid)| vmid.parse().ok());
-    match vmid.filter(|_| is_managed) {
-        Some(vmid) => Ok(if let Found::Guest(guest) = pve.guest(vmid).await? {
-            Some(*guest)
-        } else {
-            None
-        }),
-        None => Ok(None),
+async fn managed(pve: &Pve<'_>, id: &str) -> Result<Option<Guest>> {
+    let entry = pve.object(HA_RESOURCES, id).await?;
+    if entry.is_none_or(|entry| entry["state"] == "ignored") {
+        return Ok(None);
+    }
+    let (_, vmid) = id.split_once(':').unwrap_or_default();
+    let Ok(vmid) = vmid.parse() else {
+        return Ok(None);
+    };
+    match pve.guest(vmid).await? {
+        Found::Guest(guest) => Ok(Some(*guest)),
+        _ => Ok(None),
     }
 }

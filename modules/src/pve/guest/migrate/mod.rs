@@ -1,21 +1,23 @@
-//! `vm_migrate` and `ct_migrate`; `node_drain` makes the same journeys for a whole node.
+//! `vm_migrate` and `ct_migrate`; `node_drain` does the same for a whole node.
 
+mod destination;
 mod devices;
 pub(super) mod drain;
 mod ha_rules;
 mod migration;
 pub(crate) mod outcome;
+mod replication;
 mod route;
 
 use pvbook_converge::{
-    Change, Error, Guest, GuestKind, Module, Observer, Plan, Report, Result, Spec,
+    AtArgument, Change, Error, Guest, GuestKind, Json, Module, Observer, Plan, Report, Result, Spec,
 };
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use self::migration::{Migration, MigrationOptions, arrival};
 use self::outcome::Arrival;
-use crate::arguments::refuse_if;
+use crate::arguments::refuse_arguments;
 use crate::pve::guest::common::GuestSelector;
 use crate::pve::guest::{NAME, NODE, VMID};
 
@@ -40,9 +42,9 @@ pub(super) static CT_SPEC: Spec = Spec::pve::<CtMigrate>("ct_migrate")
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct VmMigrate {
     #[serde(flatten)]
-    common: Migrate,
+    pub common: Migrate,
     /// `false` refuses a running VM instead of moving it live.
-    online: Option<bool>,
+    pub online: Option<bool>,
 }
 
 /// Brings a container to another node with its local volumes, and waits until it is there, also under HA.
@@ -51,42 +53,43 @@ pub(crate) struct VmMigrate {
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct CtMigrate {
     #[serde(flatten)]
-    common: Migrate,
+    pub common: Migrate,
     /// Shut a running container down, and start it again on the target.
     #[serde(default)]
-    restart: bool,
+    pub restart: bool,
     /// With `restart`: seconds for it to shut down; 180 by default. One that takes longer is not moved.
-    timeout: Option<u32>,
+    pub timeout: Option<u32>,
 }
 
-#[derive(Deserialize, JsonSchema)]
-struct Migrate {
+#[derive(Default, Deserialize, JsonSchema)]
+pub(crate) struct Migrate {
     #[serde(flatten)]
-    guest: GuestSelector,
+    pub guest: GuestSelector,
     /// The node that it is to be on.
-    target: Option<String>,
+    pub target: Option<String>,
     /// In place of `target`: a node that it is not to be on. Another is chosen by free memory.
-    away_from: Option<String>,
+    pub away_from: Option<String>,
     /// The storage on the target for its local disks; by default each goes to the one of the same name.
-    target_storage: Option<String>,
+    pub target_storage: Option<String>,
     /// The most KiB/s.
-    bwlimit: Option<u64>,
+    pub bwlimit: Option<u64>,
     /// Let the guest be a template.
     #[serde(default)]
-    allow_template: bool,
+    pub allow_template: bool,
 }
 
 pub(crate) struct Observed {
     guest: Guest,
-    source: String,
+    source: Json,
     migration: Option<Migration>,
     arrival: Arrival,
 }
 
 impl Migrate {
     fn check(&self) -> Result<()> {
-        refuse_if([(
+        refuse_arguments([(
             self.target.is_some() == self.away_from.is_some(),
+            "away_from",
             "give either `target` or `away_from`",
         )])
     }
@@ -95,26 +98,25 @@ impl Migrate {
         &self,
         observer: &Observer,
         kind: GuestKind,
-        manner: MigrationOptions<'_>,
+        options: MigrationOptions<'_>,
     ) -> Result<Observed> {
         let mut search = self.guest.search(observer, kind).await?;
         search.allow_template = self.allow_template;
         let pve = &search.pve;
-        let named = pve
-            .node(
-                self.target
-                    .as_deref()
-                    .or(self.away_from.as_deref())
-                    .unwrap_or_default(),
-            )
-            .await?;
+        let named = match (&self.target, &self.away_from) {
+            (Some(target), _) => pve.node(target).await.at("target")?,
+            (None, other) => pve
+                .node(other.as_deref().unwrap_or_default())
+                .await
+                .at("away_from")?,
+        };
         let guest = search.existing().await?;
-        let source = observer
-            .pin("source", || Ok(guest.node.as_str().into()))?
-            .as_str()
-            .unwrap_or_default()
-            .to_owned();
-        if (guest.node == named.name) == self.target.is_some() {
+        let source = observer.pin("source", || Ok(guest.node.as_str().into()))?;
+        let is_in_place = match self.target {
+            Some(_) => guest.node == named.name,
+            None => guest.node != named.name,
+        };
+        if is_in_place {
             let arrival = arrival(observer, pve, &guest).await?;
             return Ok(Observed {
                 guest,
@@ -123,17 +125,17 @@ impl Migrate {
                 arrival,
             });
         }
-        let manner = MigrationOptions {
+        let options = MigrationOptions {
             storage: self.target_storage.as_deref(),
             bwlimit: self.bwlimit,
-            ..manner
+            ..options
         };
         let choices = if self.target.is_some() {
             vec![named]
         } else {
             pve.nodes().await?
         };
-        let migration = Migration::observe(observer, pve, guest.clone(), &choices, manner).await?;
+        let migration = Migration::observe(observer, pve, guest.clone(), &choices, options).await?;
         Ok(Observed {
             guest,
             source,
@@ -147,18 +149,14 @@ impl Observed {
     fn plan(self) -> Result<Plan> {
         let report = Report::about(self.guest.subject()).with("source", self.source);
         let Some(migration) = self.migration else {
-            let report = report.warn_all(self.arrival.warnings);
-            return Ok(if self.arrival.moved {
-                report.changed(true)
-            } else {
-                report
+            let mut report = report.warn_all(self.arrival.warnings);
+            if self.arrival.moved {
+                report = report.changed(true);
             }
-            .into());
+            return Ok(report.into());
         };
-        let (diff, report) = (
-            migration.diff("node"),
-            report.warn_all(migration.warnings.clone()),
-        );
+        let diff = migration.diff("node");
+        let report = report.warn_all(migration.warnings.clone());
         Ok(Change::new(report).step(migration.step()).diff(diff).into())
     }
 }
@@ -171,18 +169,11 @@ impl Module for VmMigrate {
     }
 
     async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {
-        let refusal =
-            (self.online == Some(false)).then_some("stop it first, or leave `online: false` out");
-        self.common
-            .observe(
-                observer,
-                GuestKind::Vm,
-                MigrationOptions {
-                    if_running: refusal,
-                    ..MigrationOptions::default()
-                },
-            )
-            .await
+        let mut options = MigrationOptions::default();
+        if self.online == Some(false) {
+            options.if_running = Some("stop it first, or leave `online: false` out");
+        }
+        self.common.observe(observer, GuestKind::Vm, options).await
     }
 
     fn plan(&self, observed: Self::Observed) -> Result<Plan> {
@@ -195,21 +186,22 @@ impl Module for CtMigrate {
 
     fn check(&self) -> Result<()> {
         if self.timeout.is_some() && !self.restart {
-            return Err(Error::invalid("`timeout` goes with `restart: true`"));
+            return Err(Error::invalid("`timeout` goes with `restart: true`").at("timeout"));
         }
         self.common.check()
     }
 
     async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {
-        let refusal = (!self.restart)
-            .then_some("a container cannot move live: set `restart: true`, or stop it first");
-        let manner = MigrationOptions {
-            if_running: refusal,
+        let mut options = MigrationOptions {
             timeout: self.timeout,
             ..MigrationOptions::default()
         };
+        if !self.restart {
+            options.if_running =
+                Some("a container cannot move live: set `restart: true`, or stop it first");
+        }
         self.common
-            .observe(observer, GuestKind::Container, manner)
+            .observe(observer, GuestKind::Container, options)
             .await
     }
 

@@ -3,10 +3,16 @@
 use pvbook_converge::{Error, Guest, GuestKind, Observer, Pve, Result, Step, Storage, Wait};
 use pvbook_pve::NodeName;
 
-use super::migration::task_type;
 use crate::pve::guest::attempts::PveTasks;
 use crate::pve::guest::cloud_init::stale_volume::explain_arrival;
 use crate::pve::guest::drive::left_behind;
+
+pub(super) fn task_type(kind: GuestKind) -> &'static str {
+    match kind {
+        GuestKind::Vm => "qmigrate",
+        GuestKind::Container => "vzmigrate",
+    }
+}
 
 /// Completes the step that migrates `guest`. `receivers` are the storages that get each of its slots.
 pub(crate) fn interpret(step: Step, guest: &Guest, receivers: &[(String, Storage)]) -> Step {
@@ -15,21 +21,20 @@ pub(crate) fn interpret(step: Step, guest: &Guest, receivers: &[(String, Storage
     let step = step
         .raced_if(format!("/{}.conf' does not exist", guest.vmid))
         .excuse(move |log| {
-            Some(
-                unfreed(log)?
-                    .into_iter()
-                    .map(|volume| left_behind(&source, volume))
-                    .collect(),
-            )
+            let volumes = unfreed(log)?.into_iter();
+            Some(volumes.map(|volume| left_behind(&source, volume)).collect())
         });
     match guest.kind {
         GuestKind::Vm => explain_arrival(step, guest, receivers),
-        GuestKind::Container => step.explain(|text| {
-            let help = "PVE does not kill it for a migration, and it may yet go down by itself: raise `timeout` \
-                        of `ct_migrate`, or stop it first";
-            text.contains("container did not stop").then(|| help.to_owned())
-        }),
+        GuestKind::Container => step.explain(explain_slow_container),
     }
+}
+
+fn explain_slow_container(text: &str) -> Option<String> {
+    let help = "PVE does not kill it for a migration, and it may yet go down by itself: raise `timeout` \
+                of `ct_migrate`, or stop it first";
+    text.contains("container did not stop")
+        .then(|| help.to_owned())
 }
 
 /// A migration that has brought a guest to its node.
@@ -121,42 +126,40 @@ pub(crate) async fn arrived(
     {
         let log = task.log(pve).await?;
         let Some(volumes) = unfreed(&log) else {
-            let errors = log
-                .iter()
-                .filter_map(|line| Some(line.split_once("ERROR: ")?.1));
             return Err(Error::failed(format!(
                 "{guest} is on {}, but its migration ended with problems: {}",
                 guest.node,
-                errors.collect::<Vec<_>>().join("; ")
+                errors_in(&log).join("; ")
             ))
             .help(format!("see the log of {}", task.upid)));
         };
-        arrival.warnings.extend(
-            volumes
-                .into_iter()
-                .map(|volume| left_behind(&source, volume)),
-        );
+        for volume in volumes {
+            arrival.warnings.push(left_behind(&source, volume));
+        }
     }
     Ok(arrival)
 }
 
+fn errors_in(log: &[String]) -> Vec<&str> {
+    let errors = log.iter().filter_map(|line| line.split_once("ERROR: "));
+    errors.map(|(_, error)| error).collect()
+}
+
 /// The volumes that PVE could not free once the guest had moved, if nothing else went wrong.
 fn unfreed(log: &[String]) -> Option<Vec<&str>> {
-    let errors = log
-        .iter()
-        .filter_map(|line| Some(line.split_once("ERROR: ")?.1));
-    let (endings, causes): (Vec<_>, Vec<_>) = errors.partition(|error| {
-        error.starts_with("migration finished with problems") || *error == "migration problems"
-    });
-    let volumes = causes.iter().map(|cause| {
-        cause
+    let mut has_ended = false;
+    let mut volumes = Vec::new();
+    for error in errors_in(log) {
+        if error.starts_with("migration finished with problems") || error == "migration problems" {
+            has_ended = true;
+            continue;
+        }
+        let (volume, _) = error
             .strip_prefix("removing local copy of '")?
-            .split('\'')
-            .next()
-    });
-    volumes
-        .collect::<Option<Vec<_>>>()
-        .filter(|volumes| !volumes.is_empty() && !endings.is_empty())
+            .split_once('\'')?;
+        volumes.push(volume);
+    }
+    (has_ended && !volumes.is_empty()).then_some(volumes)
 }
 
 #[cfg(test)]

@@ -1,10 +1,8 @@
 //! What a guest needs of another node, checked before PVE has copied anything.
 
-use std::collections::BTreeSet;
-
-use pvbook_converge::{Error, Guest, GuestKind, Node, Pve, Result, Storage};
+use pvbook_converge::{AtArgument, Error, Guest, GuestKind, Node, Pve, Result, Storage};
+use pvbook_pve::NodeName;
 use pvbook_pve::props::Props;
-use pvbook_pve::{NodeName, text};
 
 use crate::pve::guest::cloud_init::snippets;
 use crate::pve::guest::drive::{Drive, bus, is_mount};
@@ -35,7 +33,9 @@ impl Route {
         if !target.online {
             return Err(Error::failed(format!("node {} is offline", target.name)));
         }
-        let (target, mut copies, mut problems) = (target.name.clone(), Vec::new(), Vec::new());
+        let target = target.name.clone();
+        let mut copies = Vec::new();
+        let mut problems = Vec::new();
         for (key, value) in &guest.config {
             let Ok(props) = Props::parse(key, value) else {
                 continue;
@@ -53,7 +53,8 @@ impl Route {
                     props,
                 };
                 match receiver(pve, guest, &drive, &target, storage).await {
-                    Ok(receiver) => copies.extend(receiver.map(|storage| (key.clone(), storage))),
+                    Ok(Some(receiver)) => copies.push((key.clone(), receiver)),
+                    Ok(None) => {}
                     Err(problem) => problems.push(problem),
                 }
             } else if matches!(family(key), "hostpci" | "usb")
@@ -68,38 +69,12 @@ impl Route {
                 );
             }
         }
-        problems.extend(snippets::check_copies_on(pve, guest, &target).await.err());
-        Error::all(problems).map(|()| Self { target, copies })
+        if let Err(problem) = snippets::check_copies_on(pve, guest, &target).await {
+            problems.push(problem);
+        }
+        Error::all(problems)?;
+        Ok(Self { target, copies })
     }
-}
-
-/// The other nodes that hold a replica of the guest.
-pub(super) async fn replicas(pve: &Pve<'_>, guest: &Guest) -> Result<Vec<NodeName>> {
-    let (storages, drives) = (pve.storages(&guest.node).await?, Drive::all(guest)?);
-    let holds_one = |storage: &Storage| {
-        drives
-            .iter()
-            .any(|drive| drive.storage() == Some(&storage.id))
-    };
-    if !storages
-        .iter()
-        .any(|storage| storage.kind == "zfspool" && holds_one(storage))
-    {
-        return Ok(Vec::new());
-    }
-    let (listed, vmid) = (
-        pve.shared_now("/cluster/replication", &[]).await?,
-        guest.vmid.to_string(),
-    );
-    let jobs = listed.as_array().into_iter().flatten();
-    // A migration swaps a job's two ends, so taking both also holds after one that is only foreseen.
-    let ends = jobs
-        .filter(|job| job.get("guest").and_then(text).as_ref() == Some(&vmid))
-        .flat_map(|job| [&job["source"], &job["target"]]);
-    let nodes = ends
-        .filter_map(|node| node.as_str()?.parse().ok())
-        .filter(|node| *node != guest.node);
-    Ok(nodes.collect::<BTreeSet<_>>().into_iter().collect())
 }
 
 /// Why two storages have no stream format in common for a volume. A third party's plugin is left to PVE.
@@ -111,8 +86,10 @@ fn no_stream(from: &Storage, drive: &Drive, to: &Storage) -> Option<&'static str
     if (from.kind == "zfspool" && other(to)) || (other(from) && to.kind == "zfspool") {
         return Some("PVE sends such a volume from ZFS only to ZFS, and to ZFS from nothing else");
     }
-    (drive.image_format().is_some() && blocks(to))
-        .then_some("PVE sends an image file only to a file storage")
+    if drive.image_format().is_some() && blocks(to) {
+        return Some("PVE sends an image file only to a file storage");
+    }
+    None
 }
 
 /// Refuses a local volume that PVE cannot copy.
@@ -159,9 +136,8 @@ pub(super) async fn check_copies(
             && !drive.is_cloud_init()
             && let Some(snapshot) = pve.snapshot_holding(guest, drive.volume()).await?
         {
-            return Err(stuck(format!("is part of the snapshot `{snapshot}`")).help(
-                "remove the snapshot: only ZFS carries one along, and for a stopped guest Btrfs and qcow2",
-            ));
+            let help = "remove the snapshot: only ZFS carries one along, and for a stopped guest Btrfs and qcow2";
+            return Err(stuck(format!("is part of the snapshot `{snapshot}`")).help(help));
         }
     }
     Ok(())
@@ -188,13 +164,12 @@ async fn receiver(
             .props
             .get("shared")
             .is_some_and(|shared| shared != "0");
-        return if shared {
-            Ok(None)
-        } else {
-            Err(tied(
-                "remove it, or if every node has it, mark it `shared=1`",
-            ))
-        };
+        if shared {
+            return Ok(None);
+        }
+        return Err(tied(
+            "remove it, or if every node has it, mark it `shared=1`",
+        ));
     }
     let Some((id, _)) = volume.split_once(':') else {
         return Ok(None);
@@ -209,7 +184,8 @@ async fn receiver(
         return Ok(None);
     };
     if here.shared {
-        return pve.storage(target, id, None).await.map(|_| None);
+        pve.storage(target, id, None).await?;
+        return Ok(None);
     }
     if crate::pve::guest::cloud_init::isos::attached(guest)?
         .is_some_and(|seed| seed.slot == drive.slot)
@@ -224,11 +200,13 @@ async fn receiver(
             drive.slot
         )));
     }
-    pve.storage(
-        target,
-        storage.unwrap_or(id),
-        Some(guest.kind.disk_content()),
-    )
-    .await
-    .map(Some)
+    let content = Some(guest.kind.disk_content());
+    let receiver = match storage {
+        Some(given) => pve
+            .storage(target, given, content)
+            .await
+            .at("target_storage")?,
+        None => pve.storage(target, id, content).await?,
+    };
+    Ok(Some(receiver))
 }

@@ -4,21 +4,23 @@
 //! that of a container (pve-ha-manager, `shutdown` in `HA/Resources/PVEVM.pm` and `PVECT.pm`). For `force` to decide,
 //! the resource is set to `ignored`. The same write adds a note to its comment, by which a later run can end the pause.
 
+use pvbook_cluster::guest::listing::GuestRows;
+use pvbook_cluster::objects::{HA_RESOURCES, field};
 use pvbook_converge::{
-    Change, Diff, Error, Guest, Json, Observer, Plan, Pve, Report, Result, Step, Wait,
+    Change, Diff, Effect, Error, Guest, Json, Observer, Plan, Pve, Report, Result, Step,
 };
 use pvbook_pve::Request;
+use serde_json::json;
 
-use crate::pve::guest::common::{follow_up, ha_id};
+use crate::pve::guest::common::follow_up;
 
-const RESOURCES: &str = "/cluster/ha/resources";
 const NOTE: &str = "[ignored while pvbook shuts it down]";
 const PAUSE: &str = "have HA ignore the guest";
 
 /// A guest's entry among the HA resources.
 pub(super) struct HaResource {
-    entry: Json,
-    others: Vec<Json>,
+    /// Without the note of a pause.
+    comment: String,
 }
 
 pub(super) async fn may_pause(pve: &Pve<'_>) -> Result<bool> {
@@ -31,35 +33,27 @@ pub(super) async fn wait_for_manager(
     observer: &Observer,
     pve: &Pve<'_>,
     guest: &Guest,
-) -> Result<Option<Wait>> {
+) -> Result<()> {
     if observer.check_mode() {
-        return Ok(None);
+        return Ok(());
     }
-    let guests = pve
-        .shared_now("/cluster/resources", &[("type", "vm")])
-        .await?;
-    Ok((!is_listed_as_ignored(&guests, guest))
-        .then(|| follow_up(guest, "be ignored by the HA manager")))
-}
-
-fn is_listed_as_ignored(guests: &Json, guest: &Guest) -> bool {
-    let mut rows = guests.as_array().into_iter().flatten();
-    rows.any(|row| row["vmid"] == guest.vmid.get() && row["hastate"] == "ignored")
+    let own = GuestRows {
+        vmid: Some(guest.vmid),
+        ..GuestRows::default()
+    };
+    let rows = pve.read(own).await?;
+    if rows.iter().any(|row| row["hastate"] == "ignored") {
+        return Ok(());
+    }
+    Err(follow_up(guest, "be ignored by the HA manager").into())
 }
 
 impl HaResource {
-    async fn read(pve: &Pve<'_>, guest: &Guest) -> Result<Option<Self>> {
-        let mut others = pve
-            .shared_now(RESOURCES, &[])
-            .await?
-            .as_array()
-            .cloned()
-            .unwrap_or_default();
-        let own = others.iter().position(|entry| entry["sid"] == ha_id(guest));
-        Ok(own.map(|index| Self {
-            entry: others.remove(index),
-            others,
-        }))
+    fn of(entry: &Json) -> Self {
+        let comment = field(entry, "comment");
+        Self {
+            comment: comment.trim().trim_end_matches(NOTE).trim().to_owned(),
+        }
     }
 
     /// The resource, if this run or an interrupted one has paused it.
@@ -73,63 +67,51 @@ impl HaResource {
             return Ok(None);
         }
         let asked = observer.done(PAUSE).is_some() || observer.uncertain(PAUSE);
-        let suspect = asked || pve.is_listed_under_ha(guest.vmid);
-        if !suspect || !pve.may("/", "Sys.Audit").await? {
+        let may_be_paused = asked || pve.is_listed_under_ha(guest.vmid);
+        if !may_be_paused || !pve.may("/", "Sys.Audit").await? {
             return Ok(None);
         }
-        Ok(Self::read(pve, guest)
-            .await?
-            .filter(|own| is_paused(&own.entry)))
-    }
-
-    fn comment(&self) -> &str {
-        self.entry["comment"].as_str().unwrap_or_default().trim()
+        let entry = pve.ha_entry(guest).await?;
+        Ok(entry.filter(is_paused).as_ref().map(Self::of))
     }
 
     pub async fn pause(pve: &Pve<'_>, guest: &Guest) -> Result<Plan> {
-        let missing = || Error::failed(format!("HA manages {guest}, but does not list it"));
-        let resource = Self::read(pve, guest).await?.ok_or_else(missing)?;
-        let undo = request(guest, "started", resource.comment());
-        let comment = format!("{} {NOTE}", resource.comment());
-        let step = resource.step(PAUSE, guest, "ignored", comment.trim());
-        Ok(change(
-            guest,
-            step.leaves_interim(Some(undo), still_ignored(guest)),
-            "started",
-            "ignored",
-        ))
+        let Some(entry) = pve.ha_entry(guest).await? else {
+            return Err(Error::failed(format!(
+                "HA manages {guest}, but does not list it"
+            )));
+        };
+        let Self { comment } = Self::of(&entry);
+        let undo = request(guest, "started", &comment);
+        // HA is not paused until the shutdown can follow, for which any lock on the guest must be gone.
+        let step = step(PAUSE, guest, "ignored", format!("{comment} {NOTE}").trim())
+            .on_guest(guest)
+            .leaves_interim(Some(undo), still_ignored(guest));
+        Ok(change(guest, step, "started", "ignored"))
     }
 
     /// Hands the guest back to HA, to be kept as it now is.
     pub fn resume(self, guest: &Guest, running: bool) -> Plan {
-        let comment = self.comment().trim_end_matches(NOTE).trim().to_owned();
         let state = if running { "started" } else { "stopped" };
-        let step = self.step("hand the guest back to HA", guest, state, &comment);
-        change(guest, step.ends_interim(), "ignored", state)
-    }
-
-    fn step(self, label: &str, guest: &Guest, state: &str, comment: &str) -> Step {
-        let Self {
-            mut entry,
-            mut others,
-        } = self;
-        if let Some(fields) = entry.as_object_mut() {
-            fields.insert("state".into(), state.into());
-            fields.insert("comment".into(), comment.into());
-        }
-        others.push(entry);
-        Step::api_without_effect(label, request(guest, state, comment))
+        let step = step("hand the guest back to HA", guest, state, &self.comment)
             .on_guest_despite_lock(guest.vmid)
-            .wait_before_resending()
-            .requires("/", "Sys.Console")
-            .predicts_fact(RESOURCES, others)
-            .predicts_fact(guest.ha_fact(), state)
+            .ends_interim();
+        change(guest, step, "ignored", state)
     }
+}
+
+fn step(label: &str, guest: &Guest, state: &str, comment: &str) -> Step {
+    let stored_comment = Some(comment).filter(|comment| !comment.is_empty());
+    let effect = Effect::ha_update(guest, json!({ "state": state, "comment": stored_comment }));
+    Step::api(label, request(guest, state, comment), effect)
+        .wait_before_resending()
+        .requires("/", "Sys.Console")
 }
 
 /// It has no digest, which covers every resource and so would set a fleet's shutdowns against each other.
 fn request(guest: &Guest, state: &str, comment: &str) -> Request {
-    let request = Request::put(format!("{RESOURCES}/{}", ha_id(guest))).param("state", state);
+    let request =
+        Request::put(format!("{}/{}", HA_RESOURCES.path, guest.ha_id())).param("state", state);
     match comment {
         "" => request.param("delete", "comment"),
         comment => request.param("comment", comment),
@@ -153,10 +135,7 @@ pub(super) fn still_ignored(guest: &Guest) -> String {
 
 /// Whether an entry among the HA resources is `ignored` only for a shutdown.
 fn is_paused(entry: &Json) -> bool {
-    entry["state"] == "ignored"
-        && entry["comment"]
-            .as_str()
-            .is_some_and(|comment| comment.trim().ends_with(NOTE))
+    entry["state"] == "ignored" && field(entry, "comment").trim().ends_with(NOTE)
 }
 
 /// The change that ends a pause which an interrupted run has left in `entry`, the guest's HA resource.
@@ -165,7 +144,5 @@ pub(crate) async fn hand_back(pve: &Pve<'_>, guest: &Guest, entry: &Json) -> Res
         return Ok(None);
     }
     let running = pve.power(guest).await?.running;
-    Ok(HaResource::read(pve, guest)
-        .await?
-        .map(|resource| resource.resume(guest, running)))
+    Ok(Some(HaResource::of(entry).resume(guest, running)))
 }

@@ -52,13 +52,13 @@ impl Outage<'_> {
             shutdown.check(pve, guest, power).await?;
             // A login that may only switch the power does without the note.
             if pve.may(&guest.acl(), "VM.Config.Options").await? {
-                return self.note(true).await.map(Some);
+                return self.note(true).map(Some);
             }
         }
         match shutdown.next(observer, pve, guest, power).await? {
             Progress::Next(plan) => Ok(Some(*plan)),
             Progress::Stopped => Ok(None),
-            Progress::Failed(_) if is_owed_a_start(guest)? => self.note(false).await.map(Some),
+            Progress::Failed(_) if is_owed_a_start(guest)? => self.note(false).map(Some),
             Progress::Failed(error) => Err(error),
         }
     }
@@ -74,22 +74,22 @@ impl Outage<'_> {
         if let Some(resource) = HaResource::paused(observer, pve, guest, power.ha_managed).await? {
             return Ok(Some(resource.resume(guest, power.running)));
         }
-        match is_owed_a_start(guest)? && pve.may(&guest.acl(), "VM.Config.Options").await? {
-            true => self.note(false).await.map(Some),
-            false => Ok(None),
+        if is_owed_a_start(guest)? && pve.may(&guest.acl(), "VM.Config.Options").await? {
+            return self.note(false).map(Some);
         }
+        Ok(None)
     }
 
-    async fn note(&self, owed: bool) -> Result<Plan> {
+    /// Notes in the marker whether the guest is `owed` a start.
+    fn note(&self, owed: bool) -> Result<Plan> {
         let guest = self.guest;
-        if let Some(wait) = self.pve.blocking_lock(guest).await? {
-            return Ok(wait.into());
-        }
-        let (mut description, bare) = (Description::of(guest)?, Marker::new(guest.vmid));
+        let mut description = Description::of(guest)?;
+        let bare = Marker::new(guest.vmid);
         let mut marker = description.marker.take().unwrap_or_else(|| bare.clone());
         marker.set(FIELD, owed.then(|| "1".into()));
         description.marker = Some(marker).filter(|marker| *marker != bare);
-        let (text, mut after) = (description.encode()?, guest.clone());
+        let text = description.encode()?;
+        let mut after = guest.clone();
         let mut request = Request::put(guest.path("/config"));
         if text.is_empty() {
             request = request.param("delete", "description");
@@ -106,10 +106,9 @@ impl Outage<'_> {
         } else {
             "remove the note of the restart"
         };
-        let step = Step::api_without_effect(label, request)
-            .on_guest_despite_lock(guest.vmid)
-            .bookkeeping()
-            .effect(Effect::update_guest(after));
+        let step = Step::api(label, request, Effect::update_guest(after))
+            .on_guest(guest)
+            .bookkeeping();
         Ok(Change::new(Report::about(guest.subject()))
             .step(step)
             .into())

@@ -1,13 +1,13 @@
 //! A shutdown that has work before and after it, and that cuts the power only if it is told to.
 
-use pvbook_converge::{
-    Change, Diff, Effect, Error, Guest, GuestKind, Impact, Observer, Plan, Power, PowerState, Pve,
-    Report, Result, Step,
-};
-use pvbook_pve::Request;
+use std::time::Duration;
 
+use pvbook_converge::{
+    Change, Diff, Error, Guest, GuestKind, Impact, Observer, Plan, Power, Pve, Report, Result,
+};
+
+use super::Verb;
 use super::ha_pause::{self, HaResource};
-use super::restarted;
 use crate::pve::guest::common::{FOLLOW_UP, check_ha, follow_up, wait_for_ha_manager};
 
 const SHUT_DOWN: &str = "ask the guest to shut down";
@@ -34,14 +34,15 @@ pub(super) fn was_asked(observer: &Observer) -> bool {
 
 /// Refuses a shutdown without `force` that is sure to fail, or to cut the power.
 pub(crate) fn check_gentle(guest: &Guest, power: &Power, seconds: u32) -> Result<()> {
-    let problem = if power.paused {
-        format!("{guest} is paused, so it cannot shut itself down")
+    let error = if power.paused {
+        Error::failed(format!("{guest} is paused, so it cannot shut itself down"))
     } else if power.ha_managed && seconds == 0 {
-        format!("with `timeout: 0`, HA would cut the power of {guest} at once")
+        let problem = format!("with `timeout: 0`, HA would cut the power of {guest} at once");
+        Error::failed(problem).at("timeout")
     } else {
         return Ok(());
     };
-    Err(Error::failed(problem).help("set `force: true` if its power may be cut"))
+    Err(error.help("set `force: true` if its power may be cut"))
 }
 
 impl Shutdown {
@@ -59,21 +60,23 @@ impl Shutdown {
         if !self.conflicts_with_ha(guest, power) || ha_pause::may_pause(pve).await? {
             return Ok(());
         }
-        let (rule, way_out) = match self.force {
-            true => (
+        let (rule, way_out) = if self.force {
+            (
                 "never cuts the power of",
                 "set `timeout: 0` to cut it at once, or leave `force` out",
-            ),
-            false => (
+            )
+        } else {
+            (
                 "would cut the power of",
                 "set `force: true` if its power may be cut",
-            ),
+            )
         };
-        Err(Error::setup(format!(
+        let problem = format!(
             "HA {rule} {guest} after {} s, and this login may not have HA ignore it for the shutdown",
             self.seconds
-        ))
-        .help(format!("grant Sys.Console and Sys.Audit on /, or {way_out}")))
+        );
+        let help = format!("grant Sys.Console and Sys.Audit on /, or {way_out}");
+        Err(Error::setup(problem).help(help))
     }
 
     pub async fn next(
@@ -93,62 +96,50 @@ impl Shutdown {
             if let Err(failure) = check_ha(guest, power) {
                 return Ok(Progress::Failed(failure));
             }
-            let patience = FOLLOW_UP + std::time::Duration::from_secs(self.seconds.into());
-            return Ok(Progress::Next(Box::new(
-                follow_up(guest, "be stopped by HA")
-                    .at_most(patience)
-                    .into(),
-            )));
+            let patience = FOLLOW_UP + Duration::from_secs(self.seconds.into());
+            return Err(follow_up(guest, "be stopped by HA")
+                .at_most(patience)
+                .into());
         }
         if is_sent {
-            return Ok(match paused {
-                Some(resource) => Progress::Next(Box::new(resource.resume(guest, true))),
-                None => Progress::Failed(
-                    Error::failed(format!(
-                        "{guest} did not shut down within {} s, and runs on",
-                        self.seconds
-                    ))
-                    .help("give it longer with `timeout`, or set `force: true` if its power may be cut"),
-                ),
-            });
+            if let Some(resource) = paused {
+                return Ok(Progress::Next(Box::new(resource.resume(guest, true))));
+            }
+            let seconds = self.seconds;
+            let problem = format!("{guest} did not shut down within {seconds} s, and runs on");
+            let help =
+                "give it longer with `timeout`, or set `force: true` if its power may be cut";
+            return Ok(Progress::Failed(Error::failed(problem).help(help)));
         }
         self.check(pve, guest, power).await?;
-        let mut wait = pve
-            .blocking_lock(guest)
-            .await?
-            .or(wait_for_ha_manager(guest, power)?);
-        if wait.is_none() {
-            // It may be the shutdown that an interrupted run asked for.
-            wait = pve.wait_for_running_task(guest).await?;
+        if let Some(wait) = wait_for_ha_manager(guest, power)? {
+            return Err(wait.into());
         }
-        if wait.is_none() && paused.is_some() {
-            wait = ha_pause::wait_for_manager(observer, pve, guest).await?;
+        // The task may be the shutdown that an interrupted run asked for.
+        if let Some(wait) = pve.wait_for_running_task(guest).await? {
+            return Err(wait.into());
         }
-        Ok(Progress::Next(Box::new(match wait {
-            Some(wait) => wait.into(),
-            None if self.conflicts_with_ha(guest, power) => HaResource::pause(pve, guest).await?,
-            None => self.request(guest, power, paused.is_some())?,
-        })))
+        if paused.is_some() {
+            ha_pause::wait_for_manager(observer, pve, guest).await?;
+        }
+        let plan = if self.conflicts_with_ha(guest, power) {
+            HaResource::pause(pve, guest).await?
+        } else {
+            self.request(guest, paused.is_some())?
+        };
+        Ok(Progress::Next(Box::new(plan)))
     }
 
-    fn request(&self, guest: &Guest, power: &Power, ha_is_paused: bool) -> Result<Plan> {
-        let mut request =
-            Request::post(guest.path("/status/shutdown")).param("timeout", self.seconds);
+    fn request(&self, guest: &Guest, ha_is_paused: bool) -> Result<Plan> {
+        let mut request = Verb::Shutdown.request(guest).param("timeout", self.seconds);
         if self.force {
             request = request.param("forceStop", 1);
         }
         // A failure is reported only once what came before the shutdown has been undone.
-        let mut step = Step::api_without_effect(SHUT_DOWN, request)
-            .on_guest_despite_lock(guest.vmid)
+        let mut step = Verb::Shutdown
+            .step(SHUT_DOWN, guest, request)?
             .wait_before_resending()
-            .requires(guest.acl(), "VM.PowerMgmt")
-            .raced_if(format!("CT {} not running", guest.vmid))
-            .excuse(|log| Some(log.last().cloned().into_iter().collect()))
-            .effect(Effect::update_guest(restarted(guest, "shutdown")?))
-            .effect(Effect::power(&guest, PowerState::Stopped));
-        if power.ha_managed {
-            step = step.predicts_fact(guest.ha_fact(), "stopped");
-        }
+            .excuse(|log| Some(log.last().cloned().into_iter().collect()));
         // From here on, no state is safe to give HA without a look at the guest.
         if ha_is_paused {
             step = step.leaves_interim(None, ha_pause::still_ignored(guest));

@@ -1,6 +1,6 @@
 //! The two ways to a VM's files as root: its guest agent, and SSH to the task's host.
 
-use pvbook_converge::{Error, Guest, Observer, Pve, Result, Step};
+use pvbook_converge::{Effect, Error, Guest, Observer, Pve, Result, Step};
 use pvbook_pve::Request;
 use pvbook_remote::{Script, quote};
 
@@ -29,11 +29,10 @@ impl Access<'_> {
             observer, guest, ..
         } = self;
         if self.way == Way::Agent {
-            return if guest.has_agent() {
-                Ok(())
-            } else {
-                Err(Error::failed("it has none"))
-            };
+            if !guest.has_agent() {
+                return Err(Error::failed("it has none"));
+            }
+            return Ok(());
         }
         if observer.target_host() != guest.name() || !observer.target()?.is_ssh() {
             return Err(Error::failed(format!(
@@ -77,16 +76,16 @@ impl Access<'_> {
 
     /// The step that runs a command. Through the agent, the step ends once the command has begun.
     pub async fn command(&self, label: String, words: &[String]) -> Result<Step> {
+        // The command changes nothing that PVE keeps. The effect has a plan go on to the change of the marker.
+        let effect = Effect::update_guest(self.guest.clone());
         if self.way == Way::Ssh {
             let line = words
                 .iter()
                 .map(|word| quote(word))
                 .collect::<Vec<_>>()
                 .join(" ");
-            return Ok(Step::script(
-                label,
-                Script::new(format!("{AS_ROOT}\nas_root {line}")),
-            ));
+            let script = Script::new(format!("{AS_ROOT}\nas_root {line}"));
+            return Ok(Step::script(label, script).effect(effect));
         }
         let privileges = self
             .pve
@@ -103,6 +102,6 @@ impl Access<'_> {
         for word in words {
             request = request.param("command", word);
         }
-        Ok(Step::api_without_effect(label, request))
+        Ok(Step::api(label, request, effect))
     }
 }

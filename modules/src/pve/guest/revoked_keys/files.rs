@@ -115,11 +115,13 @@ pub(super) async fn holders(
     let layout = Layout::read(access).await?;
     let mut users = BTreeSet::from_iter(access.guest.get("ciuser").map(str::to_owned));
     for account in record::accounts(description) {
-        users.extend(if account.is_some() {
-            account
-        } else {
-            default_user(access).await?
-        });
+        let user = match account {
+            Some(name) => Some(name),
+            None => default_user(access).await?,
+        };
+        if let Some(user) = user {
+            users.insert(user);
+        }
     }
     let examine = async |path: String, users: &mut BTreeSet<String>| -> Result<Holder> {
         let mut keys = BTreeSet::new();

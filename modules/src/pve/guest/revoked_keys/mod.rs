@@ -11,8 +11,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use pvbook_converge::{
-    Change, Diff, Effect, Error, ErrorKind, Guest, Observer, Plan, Pve, Report, Result, UNFINISHED,
-    Wait,
+    Change, Diff, Error, ErrorKind, Guest, Observer, Plan, Pve, Report, Result, UNFINISHED, Wait,
 };
 
 use crate::pve::guest::cloud_init::restart::awaits_restart;
@@ -61,11 +60,11 @@ impl Revocation {
             return Self::finished(pve, guest).await;
         }
         // A key that a template merely lists is worth no warning, and no wait for SSH, until it is seen in the guest.
-        let mut feared = record::taken_out(guest, description);
+        let mut at_risk = record::taken_out(guest, description);
         let power = pve.power(guest).await?;
         if !power.running {
             let why = "which is stopped; a `vm_wait` after its start finishes the removal";
-            return Ok(Self::unfinished(guest, &feared, why));
+            return Ok(Self::unfinished(guest, &at_risk, why));
         }
         let has_current_data = !awaits_restart(guest, description, &power);
         let mut reasons = Vec::new();
@@ -73,7 +72,7 @@ impl Revocation {
             (Way::Agent, "through its guest agent"),
             (Way::Ssh, "over SSH"),
         ] {
-            if way == Way::Ssh && feared.is_empty() {
+            if way == Way::Ssh && at_risk.is_empty() {
                 return Ok(Self::NothingRevoked);
             }
             let access = Access {
@@ -92,7 +91,7 @@ impl Revocation {
                 if holders.is_empty() {
                     return Self::finished(pve, guest).await;
                 }
-                feared.extend(
+                at_risk.extend(
                     holders
                         .iter()
                         .flat_map(|holder| &holder.keys)
@@ -101,21 +100,25 @@ impl Revocation {
                 Self::removal(&access, &holders).await
             };
             match attempt.await {
-                Err(error) if error.kind() != ErrorKind::Interrupted => {
+                Err(error)
+                    if !matches!(error.kind(), ErrorKind::Interrupted | ErrorKind::Waiting) =>
+                {
                     reasons.push(format!("{name} ({})", error.message()));
                 }
                 other => return other,
             }
         }
-        if feared.is_subset(&removed_by_hand(observer)?) {
+        if at_risk.is_subset(&removed_by_hand(observer)?) {
             return Self::finished(pve, guest).await;
         }
+        let names: Vec<_> = at_risk.iter().map(|key| format!("key-{key}")).collect();
         let why = format!(
-            "whose authorized_keys can be changed neither {}; if you have removed it yourself, run once with `-e {REMOVED_BY_HAND}={}`",
+            "whose authorized_keys can be changed neither {}; if you have removed it yourself, \
+             run once with `-e {REMOVED_BY_HAND}={}`",
             reasons.join(" nor "),
-            Vec::from_iter(feared.iter().map(|key| format!("key-{key}"))).join(",")
+            names.join(",")
         );
-        Ok(Self::unfinished(guest, &feared, &why))
+        Ok(Self::unfinished(guest, &at_risk, &why))
     }
 
     async fn finished(pve: &Pve<'_>, guest: &Guest) -> Result<Self> {
@@ -147,11 +150,11 @@ impl Revocation {
         let mut command =
             Vec::from(["sh", "-c", DELETE_LINES, "sh", &deletions].map(str::to_owned));
         command.extend(holders.iter().map(|holder| holder.path.clone()));
+        // PVE passes a command to the agent whatever lock the VM has.
         let step = access
             .command(LABEL.to_owned(), &command)
             .await?
-            .on_guest_despite_lock(guest.vmid)
-            .effect(Effect::update_guest(guest.clone()));
+            .on_guest_despite_lock(guest.vmid);
         let diffs = holders.iter().map(|holder| {
             Diff::value(
                 &holder.path,

@@ -121,22 +121,24 @@ pub(crate) fn note_change(
         add(marker, KEYS, left_behind);
         add(marker, USERS, [account(before)]);
     }
-    let former = before
-        .get("ciuser")
-        .map_or("the image's default user".to_owned(), |name| {
-            format!("`{name}`")
-        });
-    let leaves_password = before.get("cipassword").is_some() && after.get("cipassword").is_none();
-    if leaves_password && !leaves_account && !never_booted {
+    let former = match before.get("ciuser") {
+        Some(name) => format!("`{name}`"),
+        None => "the image's default user".to_owned(),
+    };
+    if leaves_account {
         return Some(format!(
-            "the password of {former} still works in {before} if it has booted with it, as cloud-init removes none; the `user` module with `password: '!'` does"
+            "the account of {former} remains in {before} if it has booted with it, with its keys, password and \
+             sudo rights, as cloud-init removes no account; the `user` module with `state: absent` does"
         ));
     }
-    leaves_account.then(|| {
-        format!(
-            "the account of {former} remains in {before} if it has booted with it, with its keys, password and sudo rights, as cloud-init removes no account; the `user` module with `state: absent` does"
-        )
-    })
+    let leaves_password = before.get("cipassword").is_some() && after.get("cipassword").is_none();
+    if leaves_password && !never_booted {
+        return Some(format!(
+            "the password of {former} still works in {before} if it has booted with it, as cloud-init removes \
+             none; the `user` module with `password: '!'` does"
+        ));
+    }
+    None
 }
 
 /// Notes in the marker of a clone, or of a restored copy, what the disk that it copies may hold.
@@ -191,12 +193,14 @@ pub(crate) fn revoked(guest: &Guest, description: &Description) -> BTreeSet<Stri
 /// The warning for a rollback or a restore to a time when `sshkeys` had keys that it has `now` lost.
 pub(crate) fn warn_of_return(now: &Guest, then: &Guest) -> Option<String> {
     let returning = &configured_keys(then) - &configured_keys(now);
-    (!returning.is_empty() && !has_snippet(then, "user")).then(|| {
-        format!(
-            "this puts {} back into the `sshkeys` of {now}, and so lets a revoked key log in until a task sets `sshkeys` again",
-            super::count(returning.len())
-        )
-    })
+    if returning.is_empty() || has_snippet(then, "user") {
+        return None;
+    }
+    Some(format!(
+        "this puts {} back into the `sshkeys` of {now}, and so lets a revoked key log in until a task sets \
+         `sshkeys` again",
+        super::count(returning.len())
+    ))
 }
 
 /// The accounts that `sshkeys` has served. `None` is the image's default user.

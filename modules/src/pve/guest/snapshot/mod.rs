@@ -3,21 +3,23 @@
 mod fitness;
 mod rollback;
 mod rollback_steps;
+mod writes;
 
 use std::time::Duration;
 
-use pvbook_cluster::guest::snapshots::{Snapshot as Entry, SnapshotEffect, Snapshots};
+use pvbook_cluster::guest::snapshots::{Snapshot as Entry, Snapshots};
 use pvbook_converge::{
-    Change, Diff, Effect, Error, Guest, GuestKind, Impact, Json, Module, Observer, Plan, Report,
-    Result, Spec, Step, Wait,
+    Change, Error, Guest, GuestKind, Json, Module, Observer, Plan, Pve, Report, Result, Spec, Wait,
 };
-use pvbook_pve::Request;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::arguments::refuse_if;
-use crate::pve::guest::common::GuestSelector;
+use crate::arguments::refuse_arguments;
+use crate::pve::guest::common::{GuestSelector, Search};
 use crate::pve::guest::{NAME, NODE, VMID};
+
+/// The key under which the task remembers the id of its guest.
+const FOUND_VMID: &str = "vmid";
 
 const RETURNS: &[(&str, &str)] = &[
     VMID,
@@ -128,44 +130,57 @@ impl Snapshot {
                 .chars()
                 .all(|c| c.is_ascii_alphanumeric() || "_-".contains(c));
         let takes = vmstate || self.description.is_some() || self.keep.is_some();
-        refuse_if([
+        refuse_arguments([
             (
                 !valid,
+                "snapshot",
                 "`snapshot` takes a letter, then 1 to 39 letters, digits, `_` and `-`",
             ),
             (
                 matches!(name.as_str(), "current" | "vzdump")
                     || name.eq_ignore_ascii_case("pending"),
+                "snapshot",
                 "`current`, `pending` and `vzdump` are names that PVE keeps for itself",
             ),
             (
                 takes && self.state != State::Present,
+                "state",
                 "`description`, `vmstate` and `keep` go with `state: present`",
             ),
             (
                 self.start.is_some() && self.state != State::Rollback,
+                "start",
                 "`start` goes with `state: rollback`",
             ),
             (
                 self.force && self.state == State::Present,
+                "force",
                 "`force` goes with `state: absent` or `rollback`",
             ),
             (
                 self.timeout.is_some() && (self.state != State::Rollback || self.force),
+                "timeout",
                 "`timeout` is for the shutdown before a rollback without `force`",
             ),
             (
                 self.keep == Some(0),
+                "keep",
                 "`keep` counts this snapshot too, so it is at least 1",
             ),
             (
                 self.keep.is_some() != self.prefix.is_some(),
+                if self.keep.is_some() {
+                    "keep"
+                } else {
+                    "prefix"
+                },
                 "`keep` and `prefix` go together: only snapshots whose names begin with `prefix` are removed",
             ),
             (
                 self.prefix
                     .as_ref()
                     .is_some_and(|prefix| !name.starts_with(prefix)),
+                "snapshot",
                 "`snapshot` must begin with `prefix`",
             ),
         ])
@@ -195,44 +210,25 @@ impl Snapshot {
         kind: GuestKind,
         vmstate: bool,
     ) -> Result<Observed> {
-        let mut search = self.guest.search(observer, kind).await?;
-        // A rollback also restores the name.
-        let rollback = rollback::label(&self.snapshot);
-        if observer.done(&rollback).is_some() || observer.uncertain(&rollback) {
-            search.selector.vmid = observer
-                .pinned("vmid")
-                .and_then(|vmid| serde_json::from_value(vmid).ok());
-            search.selector.name = None;
-        }
-        let (pve, guest) = (&search.pve, search.existing().await?);
-        observer.pin("vmid", || Ok(guest.vmid.get().into()))?;
+        let search = self.search(observer, kind).await?;
+        let pve = &search.pve;
+        let guest = search.existing().await?;
+        observer.pin(FOUND_VMID, || Ok(guest.vmid.get().into()))?;
         let entries = pve.read(Snapshots(&guest)).await?;
         let own = entries.iter().find(|entry| entry.name == self.snapshot);
-        if let Some(phase) = own
-            .and_then(|own| own.unfinished.as_ref())
-            .filter(|_| self.state != State::Absent)
+        if self.state != State::Absent
+            && let Some(phase) = own.and_then(|own| own.unfinished.as_ref())
         {
-            // It may have begun after the guest was read, so its lock gets a moment to show.
-            let stuck = Wait::new(format!(
-                "the snapshot `{}` of {guest} to leave the state `{phase}`",
-                self.snapshot
-            ))
-            .at_most(Duration::from_secs(10))
-            .help("an interrupted task left it incomplete: remove it with `state: absent` and `force: true`");
-            return Err(pve.blocking_lock(&guest).await?.unwrap_or(stuck).into());
+            return Err(self.wait_until_complete(pve, &guest, phase).await?.into());
         }
         let due = match (self.state, own) {
             (State::Present, None) => {
                 fitness::check(pve, &guest).await?;
-                Some(Due::Take {
-                    with_memory: vmstate && pve.power(&guest).await?.running,
-                })
+                let with_memory = vmstate && pve.power(&guest).await?.running;
+                Some(Due::Take { with_memory })
             }
             (State::Present, Some(own))
-                if self
-                    .description
-                    .as_ref()
-                    .is_some_and(|text| text.trim() != own.description) =>
+                if self.description.is_some() && self.description() != own.description =>
             {
                 Some(Due::Describe(own.clone()))
             }
@@ -243,33 +239,49 @@ impl Snapshot {
                 let next = self
                     .roll_back(&search, &guest, &entries, own, report)
                     .await?;
-                return Ok(Observed {
-                    guest,
-                    entries,
-                    due: next.map(Box::new).map(Due::Rollback),
-                });
+                next.map(|plan| Due::Rollback(Box::new(plan)))
             }
-            (State::Rollback, None) => {
-                let names = entries
-                    .iter()
-                    .map(|entry| entry.name.as_str())
-                    .collect::<Vec<_>>();
-                let names = if names.is_empty() {
-                    "none".to_owned()
-                } else {
-                    names.join(", ")
-                };
-                return Err(
-                    Error::setup(format!("{guest} has no snapshot `{}`", self.snapshot))
-                        .help(format!("its snapshots: {names}")),
-                );
-            }
+            (State::Rollback, None) => return Err(self.no_such_snapshot(&guest, &entries)),
         };
         Ok(Observed {
             guest,
             entries,
             due,
         })
+    }
+
+    /// A rollback also restores the guest's name, so once one has been sent the guest is found by its id alone.
+    async fn search<'a>(&self, observer: &'a Observer, kind: GuestKind) -> Result<Search<'a>> {
+        let mut search = self.guest.search(observer, kind).await?;
+        let rollback = rollback::label(&self.snapshot);
+        if observer.done(&rollback).is_some() || observer.uncertain(&rollback) {
+            let found = observer.pinned(FOUND_VMID);
+            search.selector.vmid = found.and_then(|vmid| serde_json::from_value(vmid).ok());
+            search.selector.name = None;
+        }
+        Ok(search)
+    }
+
+    /// The wait for a snapshot that is being taken or removed, or was when its task was interrupted.
+    async fn wait_until_complete(&self, pve: &Pve<'_>, guest: &Guest, phase: &str) -> Result<Wait> {
+        if let Some(wait) = pve.blocking_lock(guest).await? {
+            return Ok(wait);
+        }
+        let name = &self.snapshot;
+        let what = format!("the snapshot `{name}` of {guest} to leave the state `{phase}`");
+        let help = "an interrupted task left it incomplete: remove it with `state: absent` and `force: true`";
+        // The task may have begun after the guest was read, so its lock gets a moment to show.
+        Ok(Wait::new(what).at_most(Duration::from_secs(10)).help(help))
+    }
+
+    fn no_such_snapshot(&self, guest: &Guest, entries: &[Entry]) -> Error {
+        let mut names: Vec<_> = entries.iter().map(|entry| entry.name.as_str()).collect();
+        if names.is_empty() {
+            names.push("none");
+        }
+        Error::setup(format!("{guest} has no snapshot `{}`", self.snapshot))
+            .help(format!("its snapshots: {}", names.join(", ")))
+            .at("snapshot")
     }
 
     fn report(&self, guest: &Guest, entries: &[Entry]) -> Report {
@@ -303,75 +315,6 @@ impl Snapshot {
             .requires(guest.acl(), "VM.Snapshot");
         Ok(Change::new(report).step(step).diff(diff).into())
     }
-
-    fn description(&self) -> &str {
-        self.description.as_deref().unwrap_or_default().trim()
-    }
-
-    fn take(&self, guest: &Guest, with_memory: bool) -> (Step, Diff) {
-        let name = &self.snapshot;
-        let mut request = Request::post(guest.path("/snapshot")).param("snapname", name);
-        if !self.description().is_empty() {
-            request = request.param("description", self.description());
-        }
-        if with_memory {
-            request = request.param("vmstate", 1);
-        }
-        let snapshot = Entry {
-            name: name.clone(),
-            description: self.description().into(),
-            with_memory,
-            ..Entry::default()
-        };
-        let effect = Effect::Snapshot(guest.vmid, SnapshotEffect::take(guest, snapshot));
-        let help = fitness::help(guest.kind);
-        let step = Step::api(format!("take the snapshot `{name}`"), request, effect)
-            .effect(Effect::update_guest(guest.descending_from(Some(name))))
-            .heavy(&guest.node)
-            .raced_if("already used")
-            .explain(move |text| {
-                text.contains("feature is not available")
-                    .then(|| help.into())
-            });
-        let diff = Diff::value(format!("snapshot {name}"), None, Some("taken".into()));
-        (step, diff)
-    }
-
-    fn describe(&self, guest: &Guest, snapshot: Entry) -> (Step, Diff) {
-        let name = &snapshot.name;
-        let request = Request::put(guest.path(&format!("/snapshot/{name}/config")))
-            .param("description", self.description());
-        let change = SnapshotEffect::Describe {
-            name: name.clone(),
-            description: self.description().into(),
-        };
-        let effect = Effect::Snapshot(guest.vmid, change);
-        let step = Step::api(format!("describe the snapshot `{name}`"), request, effect);
-        let diff = Diff::value(
-            format!("snapshot {name}.description"),
-            Some(snapshot.description),
-            Some(self.description().into()),
-        );
-        (step, diff)
-    }
-
-    fn remove(&self, guest: &Guest, snapshot: Entry) -> (Step, Diff) {
-        let name = &snapshot.name;
-        let mut request = Request::delete(guest.path(&format!("/snapshot/{name}")));
-        if self.force {
-            request = request.param("force", 1);
-        }
-        let effect = Effect::Snapshot(guest.vmid, SnapshotEffect::Remove { name: name.clone() });
-        let mut step = Step::api(format!("remove the snapshot `{name}`"), request, effect)
-            .heavy(&guest.node)
-            .raced_if(format!("snapshot '{name}' does not exist"));
-        if guest.get("parent") == Some(name) {
-            let after = guest.descending_from(snapshot.parent.as_deref());
-            step = step.effect(Effect::update_guest(after));
-        }
-        let diff = Diff::value(format!("snapshot {name}"), Some("taken".into()), None);
-        (step, diff.impact(Impact::Destroys))
-    }
 }
 
 impl Module for VmSnapshot {
@@ -389,22 +332,17 @@ impl Module for VmSnapshot {
 
     fn plan(&self, observed: Self::Observed) -> Result<Plan> {
         let name = &self.common.snapshot;
-        let lacks_memory = self.vmstate
-            && observed
-                .entries
-                .iter()
-                .any(|own| own.name == *name && !own.with_memory);
-        let warning = lacks_memory.then(|| {
-                format!(
-                    "the snapshot `{name}` of {} holds no memory, though `vmstate` is set: it was taken without \
-                     `vmstate`, or of a stopped VM, and is never taken anew",
-                    observed.guest
-                )
-            });
-        Ok(self
-            .common
-            .plan(observed)?
-            .map_report(|report| report.warn_all(warning)))
+        let own = observed.entries.iter().find(|entry| entry.name == *name);
+        if !self.vmstate || own.is_none_or(|own| own.with_memory) {
+            return self.common.plan(observed);
+        }
+        let warning = format!(
+            "the snapshot `{name}` of {} holds no memory, though `vmstate` is set: it was taken without \
+             `vmstate`, or of a stopped VM, and is never taken anew",
+            observed.guest
+        );
+        let plan = self.common.plan(observed)?;
+        Ok(plan.map_report(|report| report.warn(warning)))
     }
 }
 

@@ -9,7 +9,7 @@ use pvbook_pve::Request;
 use crate::pve::guest::attempts::{Outcome, outcome};
 use crate::pve::guest::common::{Search, follow_up};
 use crate::pve::guest::drive::keep_unused;
-use crate::pve::guest::settings::password;
+use crate::pve::guest::power::Verb;
 
 pub(super) const ZFS_HELP: &str =
     "ZFS returns only to its newest snapshot: remove the later ones first";
@@ -105,15 +105,17 @@ pub(super) async fn rolled_back(pve: &Pve<'_>, guest: &Guest, to: &Snapshot) -> 
 }
 
 /// The step that turns `guest` into `after`, which is from [`rolled_back`].
-pub(super) fn step(guest: &Guest, after: Guest, to: &Snapshot, start: bool) -> Step {
+pub(super) fn step(guest: &Guest, mut after: Guest, to: &Snapshot, start: bool) -> Step {
     // PVE resumes a VM from a snapshot that holds its memory without being asked.
     let asks_for_start = start && !to.with_memory;
     let mut request = Request::post(guest.path(&format!("/snapshot/{}/rollback", to.name)));
     if asks_for_start {
         request = request.param("start", 1);
     }
+    after.mask_password();
     let power = Effect::power(guest, PowerState::running_if(start || to.with_memory));
-    let mut step = password::predict(Step::api(label(&to.name), request, power), after)
+    let mut step = Step::api(label(&to.name), request, Effect::update_guest(after))
+        .effect(power)
         .on_guest(guest)
         .heavy(&guest.node)
         .replaces_host_keys()
@@ -128,9 +130,6 @@ pub(super) fn step(guest: &Guest, after: Guest, to: &Snapshot, start: bool) -> S
     step
 }
 
-pub(super) fn start_step(guest: &Guest) -> Step {
-    let request = Request::post(guest.path("/status/start"));
-    Step::api(START, request, Effect::power(guest, PowerState::Running))
-        .on_guest(guest)
-        .raced_if("already running")
+pub(super) fn start_step(guest: &Guest) -> Result<Step> {
+    Verb::Start.step(START, guest, Verb::Start.request(guest))
 }

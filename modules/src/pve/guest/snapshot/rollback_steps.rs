@@ -109,7 +109,7 @@ impl Snapshot {
                 return Ok(tidying.or_else(|| Some(report.changed(true).into())));
             }
             Some(Rollback::Start) => {
-                let change = Change::new(report).step(rollback::start_step(guest));
+                let change = Change::new(report).step(rollback::start_step(guest)?);
                 return Ok(Some(change.into()));
             }
             Some(Rollback::Send { start }) => start,

@@ -5,7 +5,8 @@ use std::net::IpAddr;
 use pvbook_converge::{Guest, Json, Observer, Result};
 use serde_json::json;
 
-use super::{Family, VmWait};
+use super::VmWait;
+use crate::pve::guest::addresses;
 
 /// The facts that point the host at its guest, or `None` if its `ansible_host` is the user's own business, such as
 /// a DNS name or an address behind NAT.
@@ -19,13 +20,17 @@ pub(super) fn facts(
         return Ok(None);
     };
     let given = observer.var("ansible_host")?.filter(|given| given != host);
-    let address =
-        match given.map(|given| given.as_str().and_then(|text| text.parse::<IpAddr>().ok())) {
-            None => *first,
-            Some(Some(given)) if found.contains(&given) => given,
-            Some(Some(given)) if was_address_of_nic(task, observer, guest, given)? => *first,
-            Some(_) => return Ok(None),
+    let mut address = *first;
+    if let Some(given) = given {
+        let Some(Ok(given)) = given.as_str().map(str::parse::<IpAddr>) else {
+            return Ok(None);
         };
+        if found.contains(&given) {
+            address = given;
+        } else if !was_address_of_nic(task, observer, guest, given)? {
+            return Ok(None);
+        }
+    }
     observer.reach_target_at(address)?;
     let source = json!({ "vmid": guest.vmid, "interface": task.nic(), "address": address });
     Ok(Some(
@@ -41,10 +46,7 @@ fn was_address_of_nic(
     address: IpAddr,
 ) -> Result<bool> {
     // A wait for one family says nothing of the other's addresses.
-    if task
-        .family
-        .is_some_and(|family| address.is_ipv4() != (family == Family::Ipv4))
-    {
+    if task.family.is_some_and(|family| !family.has(address)) {
         return Ok(false);
     }
     let nic = task.nic();
@@ -55,7 +57,7 @@ fn was_address_of_nic(
     }
     let mentions = |value: &Json, text: &str| value.to_string().to_lowercase().contains(text);
     let with_prefix_length = format!("\"{address}/");
-    let mac = crate::pve::guest::addresses::mac(guest, nic)
+    let mac = addresses::mac(guest, nic)
         .unwrap_or_default()
         .to_lowercase();
     for prefix in ["pve_", "proxmox_"] {

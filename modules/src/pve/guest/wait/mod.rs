@@ -1,9 +1,10 @@
-//! `vm_wait`, which also does the work of `ct_wait`.
+//! `vm_wait` and `ct_wait`.
 
+mod address;
 mod ansible_host;
 mod cloud_init_status;
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use pvbook_converge::{
@@ -14,12 +15,11 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::settings::{Context, Settings, Update};
-use super::{addresses, revoked_keys};
+use super::{NAME, NODE, VMID, revoked_keys};
+use crate::arguments::refuse_arguments;
 use crate::pve::guest::common::{Description, GuestSelector};
 use cloud_init_status::Status;
 
-/// An IPv6 address, or that of a bridge in the guest, often comes a moment before DHCP's answer.
-const DHCP_GRACE: Duration = Duration::from_secs(5);
 /// A VM is down for a moment in the middle of a reboot.
 const STOPPED_GRACE: Duration = Duration::from_secs(10);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
@@ -27,13 +27,27 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 pub(super) static SPEC: Spec = Spec::pve::<VmWait>("vm_wait")
     .read_only()
     .returns(&[
-        super::VMID,
-        super::NAME,
-        super::NODE,
+        VMID,
+        NAME,
+        NODE,
         ("address", "The NIC's first address, unless the wait was only for the agent."),
         ("addresses", "All of the NIC's addresses but link-local ones."),
     ])
     .example("\n- vm_wait:\n  register: vm\n- vm_wait: { port: 22 }\n- vm_wait: { for: cloud_init, timeout: 900 }\n");
+
+pub(super) static CT_SPEC: Spec = Spec::pve::<CtWait>("ct_wait")
+    .read_only()
+    .returns(&[
+        VMID,
+        NAME,
+        NODE,
+        ("address", "The NIC's first address."),
+        (
+            "addresses",
+            "All of the NIC's addresses but link-local ones.",
+        ),
+    ])
+    .example("\n- ct_wait:\n  register: container\n- ct_wait: { port: 22 }\n");
 
 /// Waits until a running VM's agent answers, it has an address, a port is open, or cloud-init has finished.
 ///
@@ -59,6 +73,24 @@ pub(crate) struct VmWait {
     pub timeout: Option<u32>,
 }
 
+/// Waits until a running container has an address, or a port is open.
+///
+/// The address is the one that its node sees on the NIC; before PVE 8.1, the static one in its settings. A host
+/// with no `ansible_host` gets it as that.
+#[derive(Deserialize, JsonSchema)]
+pub(crate) struct CtWait {
+    #[serde(flatten)]
+    pub guest: GuestSelector,
+    /// Also wait until this TCP port takes a connection from the control machine.
+    pub port: Option<u16>,
+    /// The NIC whose address is meant; `net0` by default.
+    pub interface: Option<String>,
+    /// Accept only addresses of this family. By default IPv4 is preferred.
+    pub family: Option<Family>,
+    /// Seconds to wait at most; 300 by default.
+    pub timeout: Option<u32>,
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Goal {
@@ -75,6 +107,12 @@ pub(crate) enum Family {
     Ipv6,
 }
 
+impl Family {
+    fn has(self, address: IpAddr) -> bool {
+        address.is_ipv4() == (self == Self::Ipv4)
+    }
+}
+
 /// The result of a wait that is over.
 pub(crate) struct Observed {
     report: Report,
@@ -83,7 +121,7 @@ pub(crate) struct Observed {
 }
 
 impl Observed {
-    pub fn plan(self) -> Result<Plan> {
+    fn plan(self) -> Result<Plan> {
         match self.revocation {
             Some(update) => update.plan(|_| self.report),
             None => Ok(self.report.into()),
@@ -93,11 +131,11 @@ impl Observed {
 
 impl VmWait {
     fn goal(&self) -> Goal {
-        self.goal.unwrap_or(if self.port.is_some() {
-            Goal::Port
-        } else {
-            Goal::Address
-        })
+        match (self.goal, self.port) {
+            (Some(goal), _) => goal,
+            (None, Some(_)) => Goal::Port,
+            (None, None) => Goal::Address,
+        }
     }
 
     fn nic(&self) -> &str {
@@ -119,9 +157,9 @@ impl VmWait {
             if guest.kind == GuestKind::Container {
                 return Ok(self.wait(format!("{guest} to start")));
             }
-            return Ok(self.wait(format!("the guest agent of {guest}")).help(
-                "qemu-guest-agent must be installed and running in the guest; most cloud images lack it, and a vendor snippet can add it",
-            ));
+            let help = "qemu-guest-agent must be installed and running in the guest; most cloud images lack it, \
+                        and a vendor snippet can add it";
+            return Ok(self.wait(format!("the guest agent of {guest}")).help(help));
         }
         Ok(Wait::new(format!("{guest}, which is stopped"))
             .at_most(STOPPED_GRACE)
@@ -131,89 +169,11 @@ impl VmWait {
             )))
     }
 
-    async fn addresses(
-        &self,
-        observer: &Observer,
-        pve: &Pve<'_>,
-        guest: &Guest,
-    ) -> Result<Vec<IpAddr>> {
-        let nic = self.nic();
-        let fixed = addresses::configured(guest, nic);
-        let container = guest.kind == GuestKind::Container;
-        let no_nic = || Error::failed(format!("{guest} has no NIC `{nic}`"));
-        if container && guest.get(nic).is_none() {
-            return Err(no_nic());
-        }
-        let mut on_bridge = false;
-        let mut found = if pve.can_list_interfaces(guest).await? {
-            let Some(interfaces) = pve.interfaces(guest).await? else {
-                return Err(self.silent(pve, guest).await?.into());
-            };
-            if self.goal() == Goal::Agent {
-                return Ok(Vec::new());
-            }
-            let mac = addresses::mac(guest, nic).ok_or_else(no_nic)?;
-            let own = addresses::reported(&interfaces, &mac);
-            on_bridge = own.is_empty();
-            if on_bridge {
-                addresses::bridged(&interfaces, guest, &mac, &fixed)
-            } else {
-                own
-            }
-        } else if fixed.is_empty() && container {
-            return Err(Error::failed(format!(
-                "before 8.1, PVE cannot tell the address of {guest}"
-            ))
-            .help(format!("give {nic} a static `ip`")));
-        } else if fixed.is_empty() || matches!(self.goal(), Goal::Agent | Goal::CloudInit) {
-            return Err(Error::failed(format!("{guest} has no guest agent configured, so PVE cannot look inside it"))
-                .help("set `agent: true` before it starts; for an address or a port, a static `ipconfig` will also do"));
-        } else if pve.power(guest).await?.running {
-            fixed.clone()
-        } else {
-            return Err(self.silent(pve, guest).await?.into());
-        };
-        found.retain(|address| {
-            self.family
-                .is_none_or(|family| address.is_ipv4() == (family == Family::Ipv4))
-        });
-        found.sort_by_key(|address| (address.is_ipv6(), !fixed.contains(address)));
-        let second_best = |first: &IpAddr| {
-            (on_bridge && !fixed.contains(first))
-                || (first.is_ipv6() && self.family.is_none() && addresses::expects_ipv4(guest, nic))
-        };
-        let early = match found.first() {
-            Some(first) if second_best(first) => {
-                let now = observer.elapsed().as_secs_f64();
-                let since = observer
-                    .pin("first address", || Ok(now.into()))?
-                    .as_f64()
-                    .unwrap_or_default();
-                now - since < DHCP_GRACE.as_secs_f64()
-                    && observer.elapsed() + DHCP_GRACE < self.timeout()
-            }
-            first => first.is_none(),
-        };
-        let wait = || {
-            self.wait(format!("an address on {nic} of {guest}"))
-                .help(format!(
-                    "check its `{}`, bridge and DHCP server",
-                    if container { "ip" } else { "ipconfig" }
-                ))
-        };
-        Ok(if early {
-            return Err(wait().into());
-        } else {
-            found
-        })
-    }
-
     async fn cloud_init(&self, pve: &Pve<'_>, guest: &Guest, report: Report) -> Result<Report> {
-        let output = pve
+        let answer = pve
             .agent_read(guest, &["cloud-init", "status", "--long"])
-            .await?
-            .map(|(_, output)| output);
-        let output = output.unwrap_or_default();
+            .await?;
+        let (_, output) = answer.unwrap_or_default();
         let help = "/var/log/cloud-init-output.log in the guest has the details";
         match Status::parse(&output) {
             Status::Done => Ok(report),
@@ -236,7 +196,7 @@ impl VmWait {
         }
     }
 
-    pub async fn observe_as(&self, observer: &Observer, kind: GuestKind) -> Result<Observed> {
+    async fn observe_as(&self, observer: &Observer, kind: GuestKind) -> Result<Observed> {
         let (pve, guest) = self.guest.existing(observer, kind).await?;
         let report = self.goal_reached(observer, &pve, &guest).await?;
         if revoked_keys::revoked(&guest, &Description::of(&guest)?).is_empty() {
@@ -259,7 +219,7 @@ impl VmWait {
         pve: &Pve<'_>,
         guest: &Guest,
     ) -> Result<Report> {
-        let found = self.addresses(observer, pve, guest).await?;
+        let found = address::wait_for(self, observer, pve, guest).await?;
         let report = Report::about(guest.subject());
         let Some(first) = found.first().copied() else {
             return Ok(report);
@@ -275,24 +235,30 @@ impl VmWait {
             Goal::Agent | Goal::Address => Ok(report),
             Goal::CloudInit => self.cloud_init(pve, guest, report).await,
             Goal::Port => {
-                let port = self.port.unwrap_or(22);
-                observer.real_world(&format!("port {port} of {guest}"))?;
-                if pve.power(guest).await?.foreseen {
-                    return Err(Error::undetermined(format!("{guest} is not running yet")));
-                }
-                let connected = tokio::time::timeout(
-                    CONNECT_TIMEOUT,
-                    tokio::net::TcpStream::connect((first, port)),
-                )
-                .await;
-                let wait = || self.wait(format!("port {port} of {guest} at {first} to open"));
-                Ok(if matches!(connected, Ok(Ok(_))) {
-                    report
-                } else {
-                    return Err(wait().into());
-                })
+                self.open_port(observer, pve, guest, first).await?;
+                Ok(report)
             }
         }
+    }
+
+    async fn open_port(
+        &self,
+        observer: &Observer,
+        pve: &Pve<'_>,
+        guest: &Guest,
+        address: IpAddr,
+    ) -> Result<()> {
+        let port = self.port.unwrap_or(22);
+        observer.real_world(&format!("port {port} of {guest}"))?;
+        if pve.power(guest).await?.foreseen {
+            return Err(Error::undetermined(format!("{guest} is not running yet")));
+        }
+        let connecting = tokio::net::TcpStream::connect(SocketAddr::new(address, port));
+        if let Ok(Ok(_)) = tokio::time::timeout(CONNECT_TIMEOUT, connecting).await {
+            return Ok(());
+        }
+        let wait = self.wait(format!("port {port} of {guest} at {address} to open"));
+        Err(wait.into())
     }
 }
 
@@ -300,19 +266,47 @@ impl Module for VmWait {
     type Observed = Observed;
 
     fn check(&self) -> Result<()> {
-        if self.port.is_some() && self.goal() != Goal::Port {
-            return Err(Error::invalid("`port` goes with `for: port`"));
-        }
-        if self.goal() == Goal::Agent && (self.interface.is_some() || self.family.is_some()) {
-            return Err(Error::invalid(
+        let is_for_agent = self.goal() == Goal::Agent;
+        refuse_arguments([
+            (
+                self.port.is_some() && self.goal() != Goal::Port,
+                "port",
+                "`port` goes with `for: port`",
+            ),
+            (
+                is_for_agent && (self.interface.is_some() || self.family.is_some()),
+                if self.interface.is_some() {
+                    "interface"
+                } else {
+                    "family"
+                },
                 "`interface` and `family` choose an address, and `for: agent` waits for none",
-            ));
-        }
-        Ok(())
+            ),
+        ])
     }
 
     async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {
         self.observe_as(observer, GuestKind::Vm).await
+    }
+
+    fn plan(&self, observed: Self::Observed) -> Result<Plan> {
+        Observed::plan(observed)
+    }
+}
+
+impl Module for CtWait {
+    type Observed = Observed;
+
+    async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {
+        let task = VmWait {
+            guest: self.guest.clone(),
+            goal: None,
+            port: self.port,
+            interface: self.interface.clone(),
+            family: self.family,
+            timeout: self.timeout,
+        };
+        task.observe_as(observer, GuestKind::Container).await
     }
 
     fn plan(&self, observed: Self::Observed) -> Result<Plan> {
