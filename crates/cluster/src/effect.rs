@@ -4,12 +4,13 @@ use std::rc::Rc;
 
 use pvbook_pve::Vmid;
 
+use crate::firewall::FirewallEffect;
 use crate::grants::{self, GrantEffect};
 use crate::guest::snapshots::SnapshotEffect;
 use crate::objects::{ObjectEffect, ha};
 use crate::pools::PoolEffect;
 use crate::volume::VolumeEffect;
-use crate::{Guest, GuestKind, Json, PowerState, Scope};
+use crate::{Guest, GuestKind, Json, PowerState, Scope, sdn};
 
 #[derive(Debug, Clone)]
 pub enum Effect {
@@ -31,6 +32,9 @@ pub enum Effect {
     Object(Rc<ObjectEffect>),
     Pool(PoolEffect),
     Grant(GrantEffect),
+    Firewall(Rc<FirewallEffect>),
+    /// All that is staged in SDN, and in the nodes' own networks, takes effect.
+    ApplySdn,
     /// Something changes within these scopes, and later reads of them are undetermined.
     Unknown(Vec<Scope>),
     Fact(String, Json),
@@ -93,6 +97,8 @@ impl Effect {
             Self::Object(effect) => effect.scopes(),
             Self::Pool(effect) => effect.scopes(),
             Self::Grant(effect) => effect.scopes(),
+            Self::Firewall(effect) => vec![effect.scope()],
+            Self::ApplySdn => vec![sdn::applied_scope()],
             Self::Unknown(scopes) => scopes.clone(),
             Self::Fact(..) => Vec::new(),
         }

@@ -4,7 +4,7 @@ use std::fmt;
 
 use pvbook_pve::{Request, Vmid};
 
-use crate::{Json, Pve, Resource, Result, Scope};
+use crate::{Json, Pve, Resource, Result, Scope, sdn};
 
 pub(crate) const FILE_CONTENT_TYPES: [&str; 5] = ["iso", "vztmpl", "import", "snippets", "backup"];
 
@@ -97,7 +97,14 @@ pub(crate) fn shown_by(request: &Request) -> Vec<Scope> {
             scopes
         }
         ["nodes", _, "vzdump", ..] => vec![Scope::files("backup")],
-        ["nodes", _, "network" | "sdn", ..] => vec![own, Scope::objects("/cluster/sdn")],
+        ["nodes", _, "network" | "sdn", ..] => vec![own, sdn::applied_scope()],
+        ["cluster", "sdn", ..]
+            if param(request, "pending")
+                .or(param(request, "running"))
+                .is_some() =>
+        {
+            vec![own, sdn::applied_scope()]
+        }
         ["nodes", _, "tasks"] | ["cluster", "tasks" | "log"] => vec![Scope::everything()],
         ["cluster", "ha", "rules", ..] | ["cluster", "backup" | "replication", ..] => {
             vec![own, Scope::references(None)]

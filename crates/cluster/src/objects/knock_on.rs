@@ -47,6 +47,9 @@ pub(super) fn apply(
     rows: &mut Vec<Json>,
     effect: &Effect,
 ) -> Result<(), NotModelled> {
+    if let Effect::Firewall(effect) = effect {
+        return effect.apply(list, rows);
+    }
     match list.path {
         path if path == USERS.path => access::apply_to_users(rows, effect),
         path if path == GROUPS.path => access::apply_to_groups(rows, effect),

@@ -8,6 +8,7 @@ use pvbook_pve::Vmid;
 use super::fields::field;
 use super::{HA_RESOURCES, ObjectChange, ObjectId, ObjectList, ha, knock_on, scope_of};
 use crate::catalog::entries;
+use crate::firewall::NewFirewall;
 use crate::{Effect, Error, Found, Guest, Json, NotModelled, Pve, Resource, Result, Scope};
 
 /// How old an answer may be.
@@ -52,11 +53,8 @@ impl Resource for Objects<'_> {
         Ok(entries(self.list.path, &reply)?.to_vec())
     }
 
-    async fn replaced_by(&self, effect: &Effect, _: &Pve<'_>) -> Result<Option<Vec<Json>>> {
-        if is_emptied_by(self.list, effect)? {
-            return Ok(Some(Vec::new()));
-        }
-        Ok(None)
+    async fn replaced_by(&self, effect: &Effect, earlier: &Pve<'_>) -> Result<Option<Vec<Json>>> {
+        rows_after(self.list, effect, earlier).await
     }
 
     fn apply(&self, rows: &mut Vec<Json>, effect: &Effect) -> Result<(), NotModelled> {
@@ -74,8 +72,7 @@ async fn fetch_list(pve: &Pve<'_>, list: ObjectList<'_>, freshness: Freshness) -
     }
 }
 
-/// Where PVE has what a plan has at `path`. A guest that the plan has moved is still on its node, a clone has a copy
-/// of its source's firewall, and a guest that is made from nothing has none.
+/// Where PVE has what a plan has at `path`. A guest that the plan has moved is still on its node.
 async fn real_path(pve: &Pve<'_>, path: &str) -> Result<Option<String>> {
     let segments: Vec<&str> = path.split('/').skip(1).collect();
     if let ["nodes", _, "qemu" | "lxc", vmid, rest @ ..] = segments.as_slice()
@@ -86,6 +83,23 @@ async fn real_path(pve: &Pve<'_>, path: &str) -> Result<Option<String>> {
         return Ok(guest.origin_path(&format!("/{}", rest.join("/"))));
     }
     Ok(Some(path.to_owned()))
+}
+
+/// The whole list, after an effect that makes what the list belongs to.
+async fn rows_after(
+    list: ObjectList<'_>,
+    effect: &Effect,
+    earlier: &Pve<'_>,
+) -> Result<Option<Vec<Json>>> {
+    match NewFirewall::at(list.path, effect) {
+        Some(NewFirewall::CopyOf(path)) => {
+            let source = ObjectList::new(&path, list.key);
+            Ok(Some(earlier.cached_objects(source).await?))
+        }
+        Some(NewFirewall::Empty) => Ok(Some(Vec::new())),
+        None if is_emptied_by(list, effect)? => Ok(Some(Vec::new())),
+        None => Ok(None),
+    }
 }
 
 /// Whether the effect creates the object that the list is below, as a user is above their tokens. Reading below an
@@ -115,6 +129,13 @@ struct Row<'a> {
     freshness: Freshness,
 }
 
+impl Row<'_> {
+    fn among(&self, rows: &[Json]) -> Option<Json> {
+        let is_own = |row: &&Json| field(row, self.list.key) == self.object.id;
+        rows.iter().find(is_own).cloned()
+    }
+}
+
 impl fmt::Display for Row<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}/{}", self.object.list, self.object.path_id)
@@ -130,14 +151,16 @@ impl Resource for Row<'_> {
 
     async fn fetch(&self, pve: &Pve<'_>) -> Result<Option<Json>> {
         let reply = fetch_list(pve, self.list, self.freshness).await?;
-        let rows = entries(self.list.path, &reply)?;
-        let is_own = |row: &&Json| field(row, self.list.key) == self.object.id;
-        Ok(rows.iter().find(is_own).cloned())
+        Ok(self.among(entries(self.list.path, &reply)?))
     }
 
-    async fn replaced_by(&self, effect: &Effect, _: &Pve<'_>) -> Result<Option<Option<Json>>> {
-        if is_emptied_by(self.list, effect)? {
-            return Ok(Some(None));
+    async fn replaced_by(
+        &self,
+        effect: &Effect,
+        earlier: &Pve<'_>,
+    ) -> Result<Option<Option<Json>>> {
+        if let Some(rows) = rows_after(self.list, effect, earlier).await? {
+            return Ok(Some(self.among(&rows)));
         }
         Ok(created_row(self.object, effect).map(Some))
     }
@@ -213,8 +236,19 @@ impl Resource for Settings<'_> {
         Ok(Some(Json::clone(&reply)))
     }
 
-    async fn replaced_by(&self, effect: &Effect, _: &Pve<'_>) -> Result<Option<Option<Json>>> {
-        Ok(created_row(&self.object, effect).map(Some))
+    async fn replaced_by(
+        &self,
+        effect: &Effect,
+        earlier: &Pve<'_>,
+    ) -> Result<Option<Option<Json>>> {
+        Ok(match NewFirewall::at(self.path, effect) {
+            Some(NewFirewall::CopyOf(path)) => Some(Some(earlier.cached_settings(&path).await?)),
+            Some(NewFirewall::Empty) if self.object.id == "options" => {
+                Some(Some(crate::Map::new().into()))
+            }
+            Some(NewFirewall::Empty) => Some(None),
+            None => created_row(&self.object, effect).map(Some),
+        })
     }
 
     fn apply(&self, settings: &mut Option<Json>, effect: &Effect) -> Result<(), NotModelled> {

@@ -1,0 +1,148 @@
+//! What PVE reports of nodes, storages and tasks, for the modules that pass it on to the user as it is.
+
+use std::fmt;
+
+use pvbook_pve::{NodeName, Request, Vmid, segment};
+
+use crate::catalog::entries;
+use crate::objects::STORAGES;
+use crate::{Effect, Json, Pve, Resource, Result, Scope, raw};
+
+/// Whether PVE's figures for the use of memory, CPU and space still hold. Nobody can work out what they will be
+/// after a guest or a file has changed, or on which storages: several can share one file system.
+pub struct UsageIsKnown;
+
+impl fmt::Display for UsageIsKnown {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("the use of memory and space")
+    }
+}
+
+impl Resource for UsageIsKnown {
+    type Value = bool;
+
+    fn scopes(&self) -> Vec<Scope> {
+        vec![
+            Scope::config(None),
+            Scope::power(None),
+            Scope::snapshots(None),
+            Scope::disks(None),
+            Scope::all_files(),
+        ]
+    }
+
+    async fn fetch(&self, _: &Pve<'_>) -> Result<bool> {
+        Ok(true)
+    }
+
+    async fn replaced_by(&self, _: &Effect, _: &Pve<'_>) -> Result<Option<bool>> {
+        Ok(Some(false))
+    }
+}
+
+/// The volumes on a storage, of one content type or of all. PVE chooses their times and some of their names and
+/// sizes, so the list is undetermined once an effect has touched it.
+pub struct VolumeRows<'a> {
+    pub node: &'a NodeName,
+    pub storage: &'a str,
+    pub content: Option<&'a str>,
+}
+
+impl fmt::Display for VolumeRows<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "what storage {} holds", self.storage)
+    }
+}
+
+impl Resource for VolumeRows<'_> {
+    type Value = Vec<Json>;
+
+    fn scopes(&self) -> Vec<Scope> {
+        let mut scopes = raw::volumes_on(self.storage, self.content);
+        scopes.push(STORAGES.object(self.storage).scope());
+        scopes
+    }
+
+    async fn fetch(&self, pve: &Pve<'_>) -> Result<Vec<Json>> {
+        let path = format!(
+            "/nodes/{}/storage/{}/content",
+            self.node,
+            segment(self.storage)
+        );
+        let reply = pve.shared_now(&path, &[]).await?;
+        let mut rows = entries("volumes", &reply)?.to_vec();
+        if let Some(content) = self.content {
+            rows.retain(|row| row["content"] == content);
+        }
+        Ok(rows)
+    }
+}
+
+/// Which of a node's tasks are listed, by how far they have got.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum TaskOutcome {
+    Any,
+    Running,
+    Failed,
+}
+
+/// A node's tasks, newest first.
+pub struct TaskRows<'a> {
+    pub node: &'a NodeName,
+    pub outcome: TaskOutcome,
+    pub vmid: Option<Vmid>,
+    pub task_type: Option<&'a str>,
+    pub limit: usize,
+}
+
+impl fmt::Display for TaskRows<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "the tasks of node {}", self.node)
+    }
+}
+
+impl Resource for TaskRows<'_> {
+    type Value = Vec<Json>;
+
+    /// Effects do not say which tasks they take. But by the time that one has happened, its task has ended well.
+    fn scopes(&self) -> Vec<Scope> {
+        match self.outcome {
+            TaskOutcome::Any => vec![Scope::everything()],
+            TaskOutcome::Running | TaskOutcome::Failed => Vec::new(),
+        }
+    }
+
+    async fn fetch(&self, pve: &Pve<'_>) -> Result<Vec<Json>> {
+        let mut request =
+            Request::get(format!("/nodes/{}/tasks", self.node)).param("limit", self.limit);
+        request = match self.outcome {
+            TaskOutcome::Any => request.param("source", "all"),
+            TaskOutcome::Running => request.param("source", "active"),
+            TaskOutcome::Failed => request
+                .param("source", "all")
+                .param("statusfilter", "error,unknown"),
+        };
+        if let Some(vmid) = self.vmid {
+            request = request.param("vmid", vmid);
+        }
+        if let Some(task_type) = self.task_type {
+            request = request.param("typefilter", task_type);
+        }
+        let mut rows = entries("tasks", &pve.send_read(&request).await?)?.to_vec();
+        // The active tasks include those that ended a moment ago, and the status filter lets running ones through.
+        rows.retain(|row| match self.outcome {
+            TaskOutcome::Any => true,
+            TaskOutcome::Running => row.get("endtime").is_none(),
+            TaskOutcome::Failed => row.get("endtime").is_some(),
+        });
+        Ok(rows)
+    }
+}
+
+impl Pve<'_> {
+    /// PVE's list of nodes. [`UsageIsKnown`] says whether its figures hold.
+    pub async fn node_rows(&self) -> Result<Vec<Json>> {
+        let reply = self.shared_now("/nodes", &[]).await?;
+        Ok(entries("nodes", &reply)?.to_vec())
+    }
+}
