@@ -113,6 +113,11 @@ pub(crate) fn path_of(object: &ObjectId) -> Option<String> {
     }
 }
 
+fn can_take_grants_along(object: &ObjectId) -> bool {
+    let lists = [USERS, GROUPS, ROLES, STORAGES, POOLS];
+    lists.iter().any(|list| object.is_in(*list)) || token_owner(object).is_some()
+}
+
 /// The grants on one path, or on all.
 struct Grants<'a>(Option<&'a str>);
 
@@ -170,6 +175,9 @@ impl Pve<'_> {
 
     /// The grants that PVE would drop with this object, in a fixed order.
     pub async fn grants_lost_with(&self, object: &ObjectId) -> Result<Vec<Grant>> {
+        if !can_take_grants_along(object) {
+            return Ok(Vec::new());
+        }
         let mut grants = self.read(Grants(path_of(object).as_deref())).await?;
         grants.retain(|grant| grant.goes_with(object));
         grants.sort_by_cached_key(Grant::to_string);

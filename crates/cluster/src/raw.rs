@@ -2,11 +2,23 @@
 
 use std::fmt;
 
-use pvbook_pve::{Request, Vmid};
+use pvbook_pve::{Method, Request, Vmid};
 
+use crate::objects::{ObjectId, POOLS};
 use crate::{Json, Pve, Resource, Result, Scope, sdn};
 
 pub(crate) const FILE_CONTENT_TYPES: [&str; 5] = ["iso", "vztmpl", "import", "snippets", "backup"];
+
+/// The parameters by which a request names guests.
+pub const GUEST_PARAMS: [&str; 7] = [
+    "vmid",
+    "newid",
+    "target-vmid",
+    "vms",
+    "sid",
+    "name",
+    "hostname",
+];
 
 /// A GET of any path. It is undetermined once any effect has touched what the path shows.
 pub struct RawGet<'a>(pub &'a Request);
@@ -130,6 +142,7 @@ pub fn changed_by(request: &Request) -> Vec<Scope> {
         }
     }
     let name = param(request, "name").or(param(request, "hostname"));
+    let removes = request.method == Method::Delete;
     let named_guest = name.map(|name| Scope::guest_name(Some(name)));
     match segments(request)[..] {
         ["nodes", _, "qemu" | "lxc"] | ["nodes", _, "qemu" | "lxc", _, "clone"] => {
@@ -157,7 +170,8 @@ pub fn changed_by(request: &Request) -> Vec<Scope> {
         ["nodes", node, "network", ..] => {
             scopes.push(Scope::objects("/nodes").child(node).child("network"));
         }
-        ["pools", ..] => scopes.push(Scope::objects("/pools")),
+        ["pools", ..] => scopes.extend(POOLS.scopes_of_any_write(removes)),
+        ["storage", _] => scopes.extend(ObjectId::at(&request.path).scopes_of_write(removes)),
         ["access", ..] => scopes.push(Scope::objects("/access")),
         ["cluster", area @ ("ha" | "sdn"), ..] => {
             scopes.push(Scope::objects("/cluster").child(area))

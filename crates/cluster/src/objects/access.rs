@@ -2,7 +2,7 @@
 
 use pvbook_pve::segment;
 
-use super::fields::{field, items, remove_item, set};
+use super::fields::{field, items, set};
 use super::{ObjectEffect, ObjectId, ObjectList};
 use crate::{Effect, Json, NotModelled};
 
@@ -35,7 +35,7 @@ pub(super) fn apply_to_users(users: &mut [Json], effect: &Effect) -> Result<(), 
     let owner = token_owner(&effect.object);
     for user in users {
         if let Some(group) = effect.removed_from(GROUPS) {
-            remove_item(user, "groups", group);
+            set_listed(user, "groups", group, false);
         } else if owner == Some(field(user, USERS.key)) {
             apply_to_tokens(user, effect)?;
         }
@@ -69,13 +69,20 @@ pub(super) fn apply_to_groups(groups: &mut [Json], effect: &Effect) -> Result<()
     let user = &effect.object.id;
     let joined = items(&after, "groups");
     for group in groups {
-        remove_item(group, "users", user);
-        if joined.contains(&field(group, GROUPS.key)) {
-            let mut members = items(group, "users");
-            members.push(user.clone());
-            members.sort();
-            set(group, "users", members.join(",").into());
-        }
+        let is_member = joined.contains(&field(group, GROUPS.key));
+        set_listed(group, "users", user, is_member);
     }
     Ok(())
+}
+
+/// PVE shows a user's groups and a group's users sorted, and as empty text if there are none (pve-access-control,
+/// `index` in `API2/User.pm` and `API2/Group.pm`).
+fn set_listed(row: &mut Json, key: &str, item: &str, is_listed: bool) {
+    let mut all = items(row, key);
+    all.retain(|other| other != item);
+    if is_listed {
+        all.push(item.to_owned());
+    }
+    all.sort();
+    set(row, key, all.join(",").into());
 }

@@ -7,7 +7,7 @@ use pvbook_pve::segment;
 
 use super::fields::{field, set};
 use super::{ObjectList, knock_on, scope_of};
-use crate::{Effect, Json, Map, NotModelled, Scope};
+use crate::{Effect, Json, Map, NotModelled, Scope, grants};
 
 /// Which object is meant.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -45,6 +45,19 @@ impl ObjectId {
 
     pub fn is_in(&self, list: ObjectList<'_>) -> bool {
         self.list == list.path || scope_of(&self.list) == list.scope()
+    }
+}
+
+impl ObjectList<'_> {
+    /// As [`ObjectId::scopes_of_write`], for an object whose id is not known.
+    pub fn scopes_of_any_write(&self, removes: bool) -> Vec<Scope> {
+        let any = self.object("");
+        let mut scopes = knock_on::scopes(&any, removes);
+        if removes && grants::path_of(&any).is_some() {
+            scopes.push(grants::scope(None));
+        }
+        scopes.push(self.scope());
+        scopes
     }
 }
 
@@ -121,7 +134,14 @@ impl ObjectEffect {
         } else {
             &object.key
         };
-        let position = rows.iter().position(|row| field(row, own_key) == object.id);
+        // Searching for each new object would make a plan of many creations cubic. Only a reader that has skipped
+        // other guests' departures can still have a row of that id.
+        let is_new = matches!(self.change, ObjectChange::Create(_))
+            && !knock_on::names_guests(ObjectList::new(&object.list, key));
+        let mut position = None;
+        if !is_new {
+            position = rows.iter().position(|row| field(row, own_key) == object.id);
+        }
         let mut row = position.map(|position| rows.remove(position));
         self.apply_to_row(&mut row)?;
         if let Some(row) = row {

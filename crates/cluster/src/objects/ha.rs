@@ -1,6 +1,6 @@
 //! HA's resources, groups and rules.
 
-use pvbook_pve::Vmid;
+use pvbook_pve::{Version, Vmid};
 
 use super::fields::{field, remove_item, set};
 use super::{ObjectChange, ObjectEffect, ObjectList};
@@ -9,6 +9,9 @@ use crate::{Effect, Guest, Json, NotModelled, PowerState, Pve, Result, Scope};
 pub const HA_RESOURCES: ObjectList = ObjectList::new("/cluster/ha/resources", "sid");
 pub const HA_GROUPS: ObjectList = ObjectList::new("/cluster/ha/groups", "group");
 pub const HA_RULES: ObjectList = ObjectList::new("/cluster/ha/rules", "rule");
+
+/// From this version on, HA has rules and no groups.
+pub const RULES_VERSION: Version = Version::new(9, 0);
 
 impl Guest {
     /// The guest's id among HA's resources, such as `vm:100`.

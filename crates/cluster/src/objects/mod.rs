@@ -15,7 +15,7 @@ pub(crate) use access::token_owner;
 pub use access::{GROUPS, ROLES, USERS, tokens_path};
 pub use effect::{ObjectChange, ObjectEffect, ObjectId};
 pub use fields::{field, items, wire};
-pub use ha::{HA_GROUPS, HA_RESOURCES, HA_RULES};
+pub use ha::{HA_GROUPS, HA_RESOURCES, HA_RULES, RULES_VERSION};
 pub use jobs::{BACKUP_JOBS, REPLICATION_JOBS};
 pub use listing::Freshness;
 

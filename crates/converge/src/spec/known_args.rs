@@ -22,12 +22,12 @@ impl KnownArgs<'_> {
 
     /// The argument's value, if it is given and known. One that could not be rendered is still a template.
     pub fn text(&self, name: &str) -> Option<String> {
-        let is_known = |value: &String| {
-            ["{{", "{%", UNKNOWN]
-                .iter()
-                .all(|sign| !value.contains(sign))
-        };
-        text(self.given(name)?).filter(is_known)
+        text(self.given(name)?).filter(|value| Self::is_known(value))
+    }
+
+    /// Whether a text has no part that is still a template, or undetermined.
+    pub fn is_known(text: &str) -> bool {
+        !["{{", "{%", UNKNOWN].iter().any(|sign| text.contains(sign))
     }
 
     /// The guest that the task is about; every guest, if that is not known.

@@ -1,21 +1,23 @@
 //! `pve_acl`
 
+use pvbook_cluster::grants::{self, ACL, Grant, GrantEffect, Grantee};
 use pvbook_converge::{
-    Change, Diff, Error, Json, Module, Observer, Plan, Pve, Report, Result, Spec, Step,
+    AtArgument, Change, Diff, Effect, Error, Module, Observer, Plan, Pve, Report, Result, Spec,
+    Step,
 };
-use pvbook_pve::{Request, flag};
+use pvbook_pve::Request;
 use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_json::json;
 
-use super::fields::{field, rows};
 use super::users::{GROUP, ROLE, USER, check_user};
-use crate::arguments::Presence;
-
-pub(super) const ACL: &str = "/access/acl";
+use crate::arguments::{Presence, refuse_arguments};
 
 pub(super) static SPEC: Spec = Spec::pve::<Acl>("pve_acl")
     .returns(&[("path", "The path, as PVE stores it.")])
+    .may_change(|args| {
+        let path = args.text("path").map(|path| stored_path(&path));
+        vec![grants::scope(path.as_deref())]
+    })
     .example("\n- pve_acl: { path: /pool/web, roles: [PVEVMUser], groups: [ops] }\n");
 
 /// Grants roles on a path to users, groups and tokens, or takes them away.
@@ -44,244 +46,211 @@ struct Acl {
     state: Presence,
 }
 
-/// One role for one subject that is not as the task wants it.
-struct Grant {
-    row: Json,
+/// A grant that is not as the task wants it.
+struct WrongGrant {
+    wanted: Grant,
     /// Whether it propagates, if it exists.
     before: Option<bool>,
 }
 
-/// The key under which a forecast has that the grants on `path` went with their guest.
-pub(crate) fn cleared_fact(path: &str) -> String {
-    format!("no grants on {path}")
+/// PVE drops repeated and trailing slashes (pve-access-control, `normalize_path`).
+fn stored_path(path: &str) -> String {
+    let segments: Vec<&str> = path
+        .trim()
+        .split('/')
+        .filter(|part| !part.is_empty())
+        .collect();
+    format!("/{}", segments.join("/"))
 }
 
-fn same_grant(a: &Json, b: &Json) -> bool {
-    ["path", "type", "ugid", "roleid"]
-        .iter()
-        .all(|key| field(a, key) == field(b, key))
+/// The task's argument and PVE's parameter for a kind of subject.
+fn argument(kind: Grantee) -> &'static str {
+    match kind {
+        Grantee::User => "users",
+        Grantee::Group => "groups",
+        Grantee::Token => "tokens",
+    }
 }
 
-/// Splits the grants into those whose `key` names `gone`, or a token of that user, and the rest.
-pub(super) async fn grants_naming(
-    pve: &Pve<'_>,
-    key: &str,
-    gone: &str,
-) -> Result<(Vec<Json>, Vec<Json>)> {
-    let mut listed = rows("grants", &*pve.shared_now(ACL, &[]).await?)?.to_vec();
-    listed.retain(|grant| {
-        pve.fact(&cleared_fact(&field(grant, "path")))
-            .is_none_or(|cleared| cleared != true)
-    });
-    listed.sort_by_key(describe);
-    let goes = |grant: &Json| {
-        field(grant, key)
-            .strip_prefix(gone)
-            .is_some_and(|rest| rest.is_empty() || rest.starts_with('!'))
+fn reach(propagates: bool) -> String {
+    let words = if propagates {
+        "here and below"
+    } else {
+        "here only"
     };
-    Ok(listed.into_iter().partition(goes))
+    words.to_owned()
 }
 
-pub(super) fn describe(grant: &Json) -> String {
-    format!(
-        "{} on {} for {}",
-        field(grant, "roleid"),
-        field(grant, "path"),
-        field(grant, "ugid")
-    )
+/// Any of these lets a login edit, and so see, the grants on the path (pve-access-control, `perm-modify` in
+/// `RPCEnvironment.pm`).
+fn privileges(path: &str) -> &'static [&'static str] {
+    if path.starts_with("/vms/") {
+        &["Permissions.Modify", "VM.Allocate"]
+    } else if path.starts_with("/storage/") {
+        &["Permissions.Modify", "Datastore.Allocate"]
+    } else if path.starts_with("/pool/") {
+        &["Permissions.Modify", "Pool.Allocate"]
+    } else {
+        &["Permissions.Modify"]
+    }
+}
+
+async fn check_visible(pve: &Pve<'_>, path: &str) -> Result<()> {
+    if pve.may("/access", "Sys.Audit").await? {
+        return Ok(());
+    }
+    for privilege in privileges(path) {
+        if pve.may(path, privilege).await? {
+            return Ok(());
+        }
+    }
+    let error = Error::setup(format!(
+        "this login may neither see nor change the grants on {path}"
+    ));
+    Err(error.help(format!(
+        "that takes {} there",
+        privileges(path).join(" or ")
+    )))
+}
+
+async fn check_references(pve: &Pve<'_>, grant: &Grant) -> Result<()> {
+    ROLE.must_exist(pve, &grant.role).await.at("roles")?;
+    let checked = match (grant.kind, grant.subject.split_once('!')) {
+        (Grantee::Group, _) => GROUP.must_exist(pve, &grant.subject).await,
+        (_, Some((user, name))) => super::token::must_exist(pve, user, name).await,
+        (_, None) => USER.must_exist(pve, &grant.subject).await,
+    };
+    checked.at(argument(grant.kind))
 }
 
 impl Acl {
-    fn path(&self) -> String {
-        format!(
-            "/{}",
-            self.path
-                .trim()
-                .split('/')
-                .filter(|part| !part.is_empty())
-                .collect::<Vec<_>>()
-                .join("/")
-        )
-    }
-
-    /// Any of these lets a login edit, and so see, the grants on the path.
-    fn privileges(&self) -> Vec<&'static str> {
-        let stand_ins = [
-            ("/vms/", "VM.Allocate"),
-            ("/storage/", "Datastore.Allocate"),
-            ("/pool/", "Pool.Allocate"),
+    /// Every grant that the task names, once.
+    fn grants(&self) -> Vec<Grant> {
+        let subjects = [
+            (Grantee::User, &self.users),
+            (Grantee::Group, &self.groups),
+            (Grantee::Token, &self.tokens),
         ];
-        let stand_in = stand_ins
-            .into_iter()
-            .filter(|(below, _)| self.path().starts_with(below));
-        ["Permissions.Modify"]
-            .into_iter()
-            .chain(stand_in.map(|(_, privilege)| privilege))
-            .collect()
-    }
-
-    fn wrong(&self, listed: &[Json]) -> Vec<Grant> {
-        let mut grants: Vec<Grant> = Vec::new();
-        for (kind, names) in [
-            ("user", &self.users),
-            ("group", &self.groups),
-            ("token", &self.tokens),
-        ] {
-            for (name, role) in names
-                .iter()
-                .flat_map(|name| self.roles.iter().map(move |role| (name, role)))
-            {
-                let row = json!({
-                    "path": self.path(), "type": kind, "ugid": name.trim(), "roleid": role.trim(),
-                    "propagate": u8::from(self.propagate != Some(false)),
-                });
-                let before = listed.iter().find(|other| same_grant(other, &row));
-                let before = before.map(|grant| grant.get("propagate").is_none_or(flag));
-                let right = match self.state {
-                    Presence::Present => {
-                        before.is_some() && (self.propagate.is_none() || self.propagate == before)
+        let mut grants = Vec::new();
+        for (kind, names) in subjects {
+            for name in names {
+                for role in &self.roles {
+                    let grant = Grant {
+                        path: stored_path(&self.path),
+                        kind,
+                        subject: name.trim().to_owned(),
+                        role: role.trim().to_owned(),
+                        propagates: self.propagate != Some(false),
+                    };
+                    if !grants.contains(&grant) {
+                        grants.push(grant);
                     }
-                    Presence::Absent => before.is_none(),
-                };
-                if !right && !grants.iter().any(|grant| grant.row == row) {
-                    grants.push(Grant { row, before });
                 }
             }
         }
         grants
     }
+
+    fn step(&self, grant: &Grant) -> Step {
+        let Grant {
+            path,
+            subject,
+            role,
+            ..
+        } = grant;
+        let request = Request::put(ACL)
+            .param("path", path)
+            .param("roles", role)
+            .param(argument(grant.kind), subject);
+        let step = match self.state {
+            Presence::Present => Step::api(
+                format!("grant {role} on {path} to {subject}"),
+                request.param("propagate", u8::from(grant.propagates)),
+                Effect::Grant(GrantEffect::Give(grant.clone())),
+            ),
+            Presence::Absent => Step::api(
+                format!("take {role} on {path} from {subject}"),
+                request.param("delete", 1),
+                Effect::Grant(GrantEffect::Revoke(grant.clone())),
+            ),
+        };
+        step.exclusive(ACL)
+            .wait_before_resending()
+            .requires_any(path, privileges(path))
+    }
 }
 
 impl Module for Acl {
-    type Observed = Vec<Json>;
+    type Observed = Vec<WrongGrant>;
 
     fn check(&self) -> Result<()> {
         if !self.path.starts_with('/') {
-            return Err(Error::invalid(format!(
-                "the path {:?} does not start with `/`",
-                self.path
-            )));
+            let message = format!("the path {:?} does not start with `/`", self.path);
+            return Err(Error::invalid(message).at("path"));
         }
-        if self.roles.is_empty()
-            || [&self.users, &self.groups, &self.tokens]
-                .iter()
-                .all(|names| names.is_empty())
-        {
-            return Err(Error::invalid(
+        let is_no_token_id = |token: &String| !token.contains('!') || token.contains('=');
+        refuse_arguments([
+            (
+                self.grants().is_empty(),
+                "roles",
                 "pve_acl needs a role, and one of `users`, `groups` and `tokens`",
-            ));
-        }
-        if self.users.iter().any(|user| user.trim() == "root@pam") {
-            return Err(Error::invalid(
+            ),
+            (
+                self.users.iter().any(|user| user.trim() == "root@pam"),
+                "users",
                 "root@pam may do everything, and PVE keeps no grants for it",
-            ));
-        }
-        if self
-            .tokens
-            .iter()
-            .any(|token| !token.contains('!') || token.contains('='))
-        {
+            ),
+        ])?;
+        // This points at no argument, as the line that would be shown may hold a secret.
+        if self.tokens.iter().any(is_no_token_id) {
             return Err(Error::invalid(
                 "each of `tokens` is NAME@REALM!TOKEN, without its secret",
             ));
         }
-        self.users
-            .iter()
-            .try_for_each(|user| check_user(user.trim()).map(drop))
+        for (position, user) in self.users.iter().enumerate() {
+            check_user(user.trim()).at(position).at("users")?;
+        }
+        Ok(())
     }
 
-    async fn observe(&self, observer: &Observer) -> Result<Vec<Json>> {
-        let (pve, path) = (observer.pve()?, self.path());
-        let mut sees = pve.may("/access", "Sys.Audit").await?;
-        for privilege in self.privileges() {
-            sees |= pve.may(&path, privilege).await?;
-        }
-        if !sees {
-            return Err(Error::setup(format!(
-                "this login may neither see nor change the grants on {path}"
-            ))
-            .help(format!(
-                "that takes {} there",
-                self.privileges().join(" or ")
-            )));
-        }
-        let mut listed = rows("grants", &*pve.shared_now(ACL, &[]).await?)?.to_vec();
-        if pve
-            .fact(&cleared_fact(&path))
-            .is_some_and(|cleared| cleared == true)
-        {
-            listed.retain(|row| field(row, "path") != path);
-        }
-        for Grant { row, .. } in self
-            .wrong(&listed)
-            .iter()
-            .filter(|grant| grant.before.is_none())
-        {
-            ROLE.must_exist(&pve, &field(row, "roleid")).await?;
-            let kind = if field(row, "type") == "group" {
-                &GROUP
-            } else {
-                &USER
+    async fn observe(&self, observer: &Observer) -> Result<Vec<WrongGrant>> {
+        let pve = observer.pve()?;
+        let path = stored_path(&self.path);
+        check_visible(&pve, &path).await.at("path")?;
+        let listed = pve.grants_on(&path).await?;
+        let mut wrong = Vec::new();
+        for wanted in self.grants() {
+            let existing = listed.iter().find(|other| other.is_same_entry(&wanted));
+            let before = existing.map(|grant| grant.propagates);
+            let is_right = match (self.state, before) {
+                (Presence::Present, Some(_)) => {
+                    self.propagate.is_none() || self.propagate == before
+                }
+                (Presence::Present, None) => {
+                    check_references(&pve, &wanted).await?;
+                    false
+                }
+                (Presence::Absent, _) => before.is_none(),
             };
-            kind.must_exist(
-                &pve,
-                field(row, "ugid").split('!').next().unwrap_or_default(),
-            )
-            .await?;
+            if !is_right {
+                wrong.push(WrongGrant { wanted, before });
+            }
         }
-        Ok(listed)
+        Ok(wrong)
     }
 
-    fn plan(&self, mut listed: Vec<Json>) -> Result<Plan> {
-        let (path, wrong) = (self.path(), self.wrong(&listed));
-        let report = Report::new().with("path", path.as_str());
+    fn plan(&self, wrong: Vec<WrongGrant>) -> Result<Plan> {
+        let report = Report::new().with("path", stored_path(&self.path));
         if wrong.is_empty() {
             return Ok(report.into());
         }
-        let present = self.state == Presence::Present;
-        listed.retain(|row| !wrong.iter().any(|grant| same_grant(&grant.row, row)));
-        listed.extend(
-            wrong
-                .iter()
-                .filter(|_| present)
-                .map(|grant| grant.row.clone()),
-        );
-        let reach = |propagates: bool| {
-            if propagates {
-                "here and below"
-            } else {
-                "here only"
-            }
-            .to_owned()
-        };
+        let mut change = Change::new(report);
         // One request for each, as one for all would also rewrite `propagate` of those that are right.
-        let change = wrong
-            .iter()
-            .fold(Change::new(report), |change, Grant { row, before }| {
-                let (role, name) = (field(row, "roleid"), field(row, "ugid"));
-                let request = Request::put(ACL).param("path", &path).param("roles", &role);
-                let request = request.param(format!("{}s", field(row, "type")), &name);
-                let step = match present {
-                    true => Step::api_without_effect(
-                        format!("grant {role} on {path} to {name}"),
-                        request.param("propagate", field(row, "propagate")),
-                    ),
-                    false => Step::api_without_effect(
-                        format!("take {role} on {path} from {name}"),
-                        request.param("delete", 1),
-                    ),
-                };
-                let after = present.then(|| reach(self.propagate != Some(false)));
-                change
-                    .step(
-                        step.exclusive(ACL)
-                            .wait_before_resending()
-                            .requires_any(&path, &self.privileges())
-                            .predicts_fact(ACL, listed.clone())
-                            .predicts_fact(cleared_fact(&path), false),
-                    )
-                    .diff(Diff::value(describe(row), before.map(reach), after))
-            });
+        for WrongGrant { wanted, before } in wrong {
+            let after = self.state.wanted().then(|| reach(wanted.propagates));
+            let diff = Diff::value(wanted.to_string(), before.map(reach), after);
+            change = change.step(self.step(&wanted)).diff(diff);
+        }
         Ok(change.into())
     }
 }

@@ -1,13 +1,15 @@
 //! `pve_api`
 
+use pvbook_cluster::raw::{self, RawGet};
 use pvbook_converge::{
-    Change, Error, Intent, Json, Map, Module, Observer, Plan, Pve, Report, Result, Spec, Step,
+    AtArgument, Change, Effect, Error, Intent, Json, KnownArgs, Map, Module, Observer, Plan, Pve,
+    Report, Result, Scope, Spec, Step,
 };
 use pvbook_pve::{Method, Request};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::fields::{is_secret, send};
+use super::fields::{is_secret, send, wire};
 
 pub(super) static SPEC: Spec = Spec::pve::<Api>("pve_api")
     .returns(&[
@@ -17,6 +19,7 @@ pub(super) static SPEC: Spec = Spec::pve::<Api>("pve_api")
             "The task that the call started and that has now ended, or null.",
         ),
     ])
+    .may_change(may_change)
     .example(
         "
 - pve_api: { path: /cluster/status }
@@ -24,6 +27,37 @@ pub(super) static SPEC: Spec = Spec::pve::<Api>("pve_api")
 - pve_api: { method: POST, path: /nodes/pve1/apt/update }
 ",
     );
+
+fn may_change(args: &KnownArgs) -> Vec<Scope> {
+    let method = args.text("method").map(|method| method.parse::<Method>());
+    if args.given("method").is_none() || matches!(method, Some(Ok(Method::Get))) {
+        return Vec::new();
+    }
+    let Some(Ok(path)) = args.text("path").as_deref().map(api_path) else {
+        return vec![Scope::everything()];
+    };
+    let method = method.and_then(Result::ok).unwrap_or(Method::Delete);
+    changed_by_known(Request::new(method, path), args.given("params"))
+}
+
+/// What a request may change whose parameters, a map, may not all have been rendered.
+pub(super) fn changed_by_known(mut request: Request, params: Option<&Json>) -> Vec<Scope> {
+    let mut scopes = Vec::new();
+    match params {
+        Some(Json::Object(params)) => {
+            for (key, value) in params {
+                if raw::GUEST_PARAMS.contains(&key.as_str()) && !KnownArgs::is_known(&wire(value)) {
+                    scopes = Scope::whole_guest(None);
+                }
+                request = send(request, key, value, true);
+            }
+        }
+        Some(_) => scopes = Scope::whole_guest(None),
+        None => {}
+    }
+    scopes.extend(raw::changed_by(&request));
+    scopes
+}
 
 /// Makes one call to the API, and waits for the task that it starts.
 ///
@@ -50,27 +84,25 @@ pub(super) fn api_path(given: &str) -> Result<String> {
     if strays || path.contains(|c: char| "?#\\".contains(c) || c.is_whitespace()) {
         let shown = given.split('?').next().unwrap_or_default();
         return Err(Error::invalid(format!("{shown:?} is not a plain API path"))
-            .help("write one such as /cluster/options, with no host, no query and no empty part"));
+            .help("write one such as /cluster/options, with no host, no query and no empty part")
+            .at("path"));
     }
     Ok(format!("/{path}"))
 }
 
 /// A new token's secret, a ticket, and the keys that PVE does give back, such as a realm's `client-key`.
-fn secrets(reply: &Json) -> impl Iterator<Item = &str> {
-    let token = reply.get("full-tokenid").and(reply.get("value"));
-    let known =
-        ["/ticket", "/CSRFPreventionToken", "/config/encryption-key"].map(|at| reply.pointer(at));
-    let named = reply
-        .as_object()
-        .into_iter()
-        .flatten()
-        .filter(|(key, _)| is_secret(key));
-    known
-        .into_iter()
-        .chain([token])
-        .flatten()
-        .chain(named.map(|(_, value)| value))
-        .filter_map(Json::as_str)
+fn secrets(reply: &Json) -> Vec<&str> {
+    let mut pointers = vec!["/ticket", "/CSRFPreventionToken", "/config/encryption-key"];
+    if reply.get("full-tokenid").is_some() {
+        pointers.push("/value");
+    }
+    let mut values: Vec<&Json> = pointers.iter().filter_map(|at| reply.pointer(at)).collect();
+    for (key, value) in reply.as_object().into_iter().flatten() {
+        if is_secret(key) {
+            values.push(value);
+        }
+    }
+    values.into_iter().filter_map(Json::as_str).collect()
 }
 
 /// Lets `sdn_apply` tell what this call stages from other people's changes.
@@ -103,12 +135,17 @@ fn note_intent(pve: &Pve<'_>, request: &Request) {
 
 impl Api {
     fn request(&self) -> Result<Request> {
-        let method = self.method.as_deref().map_or(Ok(Method::Get), str::parse)?;
-        let given = self.params.iter().filter(|(_, value)| !value.is_null());
-        let request = Request::new(method, api_path(&self.path)?);
-        Ok(given.fold(request, |request, (key, value)| {
-            send(request, key, value, true)
-        }))
+        let mut method = Method::Get;
+        if let Some(given) = &self.method {
+            method = given.parse().map_err(Error::from).at("method")?;
+        }
+        let mut request = Request::new(method, api_path(&self.path)?);
+        for (key, value) in &self.params {
+            if !value.is_null() {
+                request = send(request, key, value, true);
+            }
+        }
+        Ok(request)
     }
 }
 
@@ -122,34 +159,28 @@ impl Module for Api {
 
     async fn observe(&self, observer: &Observer) -> Result<Option<Json>> {
         let (pve, request) = (observer.pve()?, self.request()?);
-        request
-            .params
-            .iter()
-            .filter(|(key, _)| is_secret(key))
-            .for_each(|(_, value)| observer.secret(value));
+        for (key, value) in &request.params {
+            if is_secret(key) {
+                observer.secret(value);
+            }
+        }
         let reply = if request.is_write() {
             note_intent(&pve, &request);
             observer.done(&request.to_string()).map(|done| done.reply)
         } else {
-            pve.path_is_current(&request.path)?;
-            let params: Vec<_> = request
-                .params
-                .iter()
-                .map(|(key, value)| (key.as_str(), value.as_str()))
-                .collect();
-            Some(pve.query(&request.path, &params).await?)
+            Some(pve.read(RawGet(&request)).await?)
         };
-        reply
-            .iter()
-            .flat_map(secrets)
-            .for_each(|secret| observer.secret(secret));
+        for secret in reply.iter().flat_map(secrets) {
+            observer.secret(secret);
+        }
         Ok(reply)
     }
 
     fn plan(&self, reply: Option<Json>) -> Result<Plan> {
         let Some(data) = reply else {
             let request = self.request()?;
-            let step = Step::api_without_effect(request.to_string(), request).action();
+            let effect = Effect::Unknown(raw::changed_by(&request));
+            let step = Step::api(request.to_string(), request, effect).action();
             return Ok(Change::new(Report::new()).step(step).unforeseeable().into());
         };
         let upid = data

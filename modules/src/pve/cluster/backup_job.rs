@@ -1,20 +1,21 @@
 //! `backup_job`
 
-use pvbook_converge::{Error, Json, Map, Module, Observer, Plan, Result, Spec};
+use pvbook_cluster::objects::{BACKUP_JOBS, field, items, wire};
+use pvbook_converge::{AtArgument, Error, Json, Map, Module, Observer, Plan, Pve, Result, Spec};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::fields::{check_id, check_options, field, wire};
+use super::fields::{check_id, check_options};
 use super::listed_guest;
 use super::object::{ASCII, Kind, Observed, PLAIN, RETURNS};
 use super::pool::POOL;
 use super::storage::STORAGE;
 use crate::arguments::Presence;
 
-static JOB: Kind = Kind {
+pub(super) static JOB: Kind = Kind {
     noun: "backup job",
-    list: "/cluster/backup",
+    list: BACKUP_JOBS,
     writes: Some(("/", &["Sys.Modify"])),
     defaults: &[
         ("enabled", "1"),
@@ -23,13 +24,16 @@ static JOB: Kind = Kind {
         ("remove", "1"),
         ("stdexcludes", "1"),
     ],
-    repeated: "exclude-path",
+    added: |_| json!({ "type": "vzdump", "enabled": 1 }),
+    required: &["schedule"],
+    maps: &["prune-backups", "performance", "fleecing"],
+    repeated: &["exclude-path"],
     widest: ASCII,
-    unicode: "comment",
+    unicode: &["comment"],
     ..PLAIN
 };
 
-pub(super) static SPEC: Spec = Spec::pve::<BackupJob>("backup_job").returns(RETURNS).example(
+pub(super) static SPEC: Spec = Spec::pve::<BackupJob>("backup_job").returns(RETURNS).may_change(|args| JOB.may_change(args)).example(
     "\n- backup_job: { name: nightly, schedule: \"02:30\", pool: web, storage: nas, prune_backups: { keep-daily: 7 } }\n",
 );
 
@@ -123,22 +127,40 @@ impl BackupJob {
     }
 }
 
+/// PVE accepts any storage, and the job then fails at night.
+async fn check_storage(pve: &Pve<'_>, id: &str) -> Result<()> {
+    let Some(storage) = STORAGE.find(pve, id).await? else {
+        return STORAGE.must_exist(pve, id).await;
+    };
+    if items(&storage, "content")
+        .iter()
+        .any(|held| held == "backup")
+    {
+        return Ok(());
+    }
+    Err(Error::setup(format!(
+        "storage `{id}` does not have the content type `backup`"
+    )))
+}
+
 impl Module for BackupJob {
     type Observed = Observed;
 
     fn check(&self) -> Result<()> {
         if self.selections() > 1 {
-            return Err(Error::invalid(
-                "give only one of `guests`, `pool` and `all`",
-            ));
+            return Err(
+                Error::invalid("give only one of `guests`, `pool` and `all`")
+                    .at(if self.pool.is_some() { "pool" } else { "all" }),
+            );
         }
         if self.exclude.is_some() && self.all != Some(true) {
-            return Err(Error::invalid("`exclude` needs `all: true`"));
+            return Err(Error::invalid("`exclude` needs `all: true`").at("exclude"));
         }
         if self.guests.as_ref().is_some_and(Vec::is_empty) {
             return Err(
                 Error::invalid("`guests` is empty, and PVE keeps no job without any")
-                    .help("use `state: absent`"),
+                    .help("use `state: absent`")
+                    .at("guests"),
             );
         }
         // PVE turns these into a `schedule`, and never shows them again.
@@ -148,38 +170,44 @@ impl Module for BackupJob {
         {
             return Err(
                 Error::invalid(format!("`{key}` does not belong in `options`"))
-                    .help("give `schedule`"),
+                    .help("give `schedule`")
+                    .at(key)
+                    .at("options"),
             );
         }
-        check_id("a backup job", &self.name, "_-", 50)?;
+        check_id("a backup job", &self.name, "_-", 50).at("name")?;
         check_options(&self.options, &self.fields(None, None))
     }
 
     async fn observe(&self, observer: &Observer) -> Result<Observed> {
         let pve = observer.pve()?;
         let fields = self.fields(
-            self.ids(observer, self.guests.as_ref()).await?,
-            self.ids(observer, self.exclude.as_ref()).await?,
+            self.ids(observer, self.guests.as_ref())
+                .await
+                .at("guests")?,
+            self.ids(observer, self.exclude.as_ref())
+                .await
+                .at("exclude")?,
         );
         let mut observed = JOB
             .object(&self.name, self.state, fields)
             .with_options(&self.options)
             .observe(observer)
             .await?;
-        observed.object.required = "schedule";
         if observed.creates() && self.selections() == 0 {
             return Err(Error::setup(format!(
                 "backup job {} does not exist, and creating it takes `guests`, `pool` or `all`",
                 self.name
-            )));
+            ))
+            .at("name"));
         }
         // A job has one way to select guests, so PVE drops the others (pve-manager, `update_job` in `API2/Backup.pm`).
         if observed.sets("vmid").is_some() {
-            observed.object.displaced = vec!["all", "exclude", "pool"];
+            observed.object.displaced = &["all", "exclude", "pool"];
         } else if observed.sets("pool").is_some() {
-            observed.object.displaced = vec!["all", "exclude", "vmid"];
+            observed.object.displaced = &["all", "exclude", "vmid"];
         } else if self.all == Some(true) && observed.sets("all").is_some() {
-            observed.object.displaced = vec!["pool", "vmid"];
+            observed.object.displaced = &["pool", "vmid"];
         }
         let selects = |job: &Json| {
             ["vmid", "pool", "all"]
@@ -189,18 +217,19 @@ impl Module for BackupJob {
         if observed.writes() && observed.after().is_some_and(|job| !selects(&job)) {
             return Err(
                 Error::setup(format!("backup job {} would select no guest", self.name))
-                    .help("give `guests`, `pool` or `all: true`; `enabled: false` pauses it"),
+                    .help("give `guests`, `pool` or `all: true`; `enabled: false` pauses it")
+                    .at("all"),
             );
         }
         if let Some(pool) = observed.sets("pool").map(wire) {
-            POOL.must_exist(&pve, &pool).await?;
+            POOL.must_exist(&pve, &pool).await.at("pool")?;
             observed
                 .object
                 .requires
                 .push((format!("/pool/{pool}"), "VM.Backup"));
         }
         if let Some(node) = observed.sets("node") {
-            pve.node(&wire(node)).await?;
+            pve.node(&wire(node)).await.at("node")?;
         }
         // PVE takes these only in a request that also has the storage.
         if let Some(key) = ["notes-template", "protected"]
@@ -208,29 +237,15 @@ impl Module for BackupJob {
             .find(|key| observed.sets(key).is_some())
             && observed.sets("storage").is_none()
         {
-            let storage = observed
-                .after()
-                .map(|job| field(&job, "storage"))
-                .filter(|id| !id.is_empty());
-            let storage = storage.ok_or_else(|| {
-                Error::setup(format!(
-                    "PVE takes `{key}` only for a job that has a `storage`"
-                ))
-            })?;
+            let storage = field(&observed.after().unwrap_or_default(), "storage");
+            if storage.is_empty() {
+                let message = format!("PVE takes `{key}` only for a job that has a `storage`");
+                return Err(observed.object.blame(Error::setup(message), key));
+            }
             observed.object.update = observed.object.update.param("storage", storage);
         }
-        // PVE accepts any storage, and the job then fails at night.
         if let Some(id) = observed.sets("storage").map(wire) {
-            STORAGE.must_exist(&pve, &id).await?;
-            let content = STORAGE
-                .find(&pve, &id)
-                .await?
-                .map(|storage| field(&storage, "content"));
-            if content.is_some_and(|content| !content.split(',').any(|held| held == "backup")) {
-                return Err(Error::setup(format!(
-                    "storage `{id}` does not have the content type `backup`"
-                )));
-            }
+            check_storage(&pve, &id).await.at("storage")?;
             observed
                 .object
                 .requires

@@ -1,11 +1,10 @@
 //! A field's value on the wire, and whether PVE's form of it is the one that a task wants.
 
-use pvbook_converge::{Error, Json, Map, Pve, Result};
-use pvbook_pve::{Request, text};
+pub(crate) use pvbook_cluster::objects::{field, wire};
+use pvbook_converge::{Error, Json, Map, Result};
+use pvbook_pve::Request;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-
-use crate::arguments::refuse_if;
 
 /// A whole number, or `""` to unset the field.
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -26,31 +25,16 @@ impl TryFrom<Json> for Number {
     }
 }
 
-/// A list is joined by commas, a map becomes a property string, and a boolean is 1 or 0.
-pub(super) fn wire(value: &Json) -> String {
-    match value {
-        Json::Array(items) => items.iter().map(wire).collect::<Vec<_>>().join(","),
-        Json::Object(map) => pairs(map).join(","),
-        scalar => text(scalar).unwrap_or_default(),
-    }
-}
-
-fn pairs(map: &Map) -> Vec<String> {
-    let set = map.iter().filter(|(_, value)| !value.is_null());
-    let mut pairs: Vec<_> = set
-        .map(|(key, value)| format!("{key}={}", wire(value)))
-        .collect();
-    pairs.sort();
-    pairs
-}
-
 /// Adds a parameter. If it is `repeated`, each item of a list is sent by itself.
-pub(super) fn send(request: Request, key: &str, value: &Json, repeated: bool) -> Request {
+pub(super) fn send(mut request: Request, key: &str, value: &Json, repeated: bool) -> Request {
     match value {
         value if is_secret(key) => request.secret_param(key, wire(value)),
-        Json::Array(items) if repeated => items
-            .iter()
-            .fold(request, |request, item| request.param(key, wire(item))),
+        Json::Array(items) if repeated => {
+            for item in items {
+                request = request.param(key, wire(item));
+            }
+            request
+        }
         value => request.param(key, wire(value)),
     }
 }
@@ -85,23 +69,9 @@ pub(super) fn is_empty(value: &Json) -> bool {
     wire(value).trim().is_empty()
 }
 
-/// The text of a row's field; empty if it has none.
-pub(crate) fn field(row: &Json, key: &str) -> String {
-    row.get(key).map(wire).unwrap_or_default()
-}
-
 pub(super) fn rows<'a>(what: &str, reply: &'a Json) -> Result<&'a [Json]> {
     let list = reply.as_array().map(Vec::as_slice);
     list.ok_or_else(|| Error::failed(format!("PVE's answer for {what} is not a list")))
-}
-
-/// The list at `path`, as it is now.
-pub(crate) async fn read_rows(
-    pve: &Pve<'_>,
-    path: &str,
-    params: &[(&str, &str)],
-) -> Result<Vec<Json>> {
-    Ok(rows(path, &*pve.shared_now(path, params).await?)?.to_vec())
 }
 
 /// Whether a parameter's name says that its value must not be shown.
@@ -121,37 +91,39 @@ pub(super) fn check_id(what: &str, id: &str, extra: &str, longest: usize) -> Res
         && id
             .chars()
             .all(|c| c.is_ascii_alphanumeric() || extra.contains(c));
-    let others = if extra.is_empty() {
-        String::new()
-    } else {
-        format!(" or any of `{extra}`")
-    };
-    good.then_some(()).ok_or_else(|| {
-        Error::invalid(format!("{id:?} is not a valid name for {what}")).help(format!(
-            "PVE takes a letter, then 1 to {} letters or digits{others}",
-            longest - 1
-        ))
-    })
+    if good {
+        return Ok(());
+    }
+    let mut rule = format!(
+        "PVE takes a letter, then 1 to {} letters or digits",
+        longest - 1
+    );
+    if !extra.is_empty() {
+        rule += &format!(" or any of `{extra}`");
+    }
+    Err(Error::invalid(format!("{id:?} is not a valid name for {what}")).help(rule))
 }
 
 /// Perl takes this text for nothing, so PVE drops it.
 pub(super) fn check_comment(comment: &str) -> Result<()> {
-    refuse_if([(
-        comment.trim() == "0",
-        "PVE does not keep a `comment` that is only 0",
-    )])
+    if comment.trim() == "0" {
+        return Err(Error::invalid(
+            "PVE does not keep a `comment` that is only 0",
+        ));
+    }
+    Ok(())
 }
 
 /// Refuses a key of `options` that has an argument of its own, or that pvbook sends itself.
 pub(super) fn check_options(options: &Map, typed: &Json) -> Result<()> {
-    let taken =
-        |key: &&String| typed.get(key).is_some() || matches!(key.as_str(), "delete" | "digest");
-    options.keys().find(taken).map_or(Ok(()), |key| {
-        Err(
-            Error::invalid(format!("`{key}` does not belong in `options`"))
-                .help("use the module's own argument for it; an empty value unsets a field"),
-        )
-    })
+    for key in options.keys() {
+        if typed.get(key).is_some() || matches!(key.as_str(), "delete" | "digest") {
+            let error = Error::invalid(format!("`{key}` does not belong in `options`"))
+                .help("use the module's own argument for it; an empty value unsets a field");
+            return Err(error.at(key).at("options"));
+        }
+    }
+    Ok(())
 }
 
 #[cfg(test)]

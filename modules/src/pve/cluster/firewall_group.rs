@@ -1,5 +1,6 @@
 //! `firewall_group`
 
+use pvbook_cluster::objects::ObjectList;
 use pvbook_converge::{Error, Module, Observer, Plan, Result, Spec};
 use pvbook_pve::segment;
 use schemars::JsonSchema;
@@ -12,15 +13,14 @@ use crate::arguments::Presence;
 
 pub(super) static SECURITY_GROUP: Kind = Kind {
     noun: "security group",
-    list: "/cluster/firewall/groups",
-    key: "group",
+    list: ObjectList::new("/cluster/firewall/groups", "group"),
     writes: Some(("/", &["Sys.Modify"])),
     unsets_by_empty: true,
     ..PLAIN
 };
 
 pub(super) fn group_path(name: &str) -> String {
-    format!("{}/{}", SECURITY_GROUP.list, segment(name))
+    format!("{}/{}", SECURITY_GROUP.list.path, segment(name))
 }
 
 /// PVE changes the comment of a group or set by renaming it to its own name.
@@ -32,8 +32,8 @@ pub(super) fn commented(
     comment: Option<&String>,
 ) -> Object {
     let mut object = kind.object_in(
-        list.to_owned(),
-        kind.key,
+        list,
+        kind.list.key,
         name,
         state,
         json!({ "comment": comment }),
@@ -82,9 +82,9 @@ impl Module for Group {
     }
 
     async fn observe(&self, observer: &Observer) -> Result<Observed> {
-        let mut observed = commented(
+        let observed = commented(
             &SECURITY_GROUP,
-            SECURITY_GROUP.list,
+            SECURITY_GROUP.list.path,
             &self.name,
             self.state,
             self.comment.as_ref(),
@@ -92,9 +92,7 @@ impl Module for Group {
         .forced(self.force)
         .observe(observer)
         .await?;
-        if observed.creates() {
-            observed.predicts(group_path(&self.name), json!([]));
-        } else if observed.removes() {
+        if observed.removes() {
             match observer
                 .pve()?
                 .shared_now(&group_path(&self.name), &[])

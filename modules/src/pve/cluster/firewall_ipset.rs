@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 
 use ipnet::IpNet;
+use pvbook_cluster::objects::ObjectList;
 use pvbook_converge::{
     Change, Diff, Error, Json, Module, Observer, Plan, Report, Result, Spec, Step,
 };
@@ -11,17 +12,16 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::fields::{check_comment, check_id, field, rows};
+use super::any_guest;
+use super::fields::{check_comment, check_id, field};
 use super::firewall_group::{check_name, commented};
 use super::object::{Kind, Observed, PLAIN, RETURNS};
-use super::{any_guest, firewall_list};
 use crate::arguments::Presence;
 use crate::pve::guest::common::GuestSelector;
 
 static IP_SET: Kind = Kind {
     noun: "IP set",
-    list: "/cluster/firewall/ipset",
-    key: "name",
+    list: ObjectList::new("/cluster/firewall/ipset", "name"),
     unsets_by_empty: true,
     ..PLAIN
 };
@@ -257,11 +257,7 @@ impl Module for IpSet {
                 guest.path("/firewall/ipset"),
                 (guest.acl(), "VM.Config.Network"),
             ),
-            None => (IP_SET.list.to_owned(), ("/".to_owned(), "Sys.Modify")),
-        };
-        let read = async |tail: &str| match &guest {
-            Some(guest) => firewall_list(&pve, guest, &format!("ipset{tail}")).await,
-            None => pve.shared_now(&format!("{list}{tail}"), &[]).await,
+            None => (IP_SET.list.path.to_owned(), ("/".to_owned(), "Sys.Modify")),
         };
         let tail = format!("/{}", segment(&self.name));
         let path = format!("{list}{tail}");
@@ -275,12 +271,9 @@ impl Module for IpSet {
         .forced(self.force);
         object.delete = object.delete.param("force", 1);
         object.requires.push(right);
-        let mut set = object.observe_in(observer, read("").await?).await?;
+        let mut set = object.observe(observer).await?;
         if let Some(guest) = &guest {
             set.report = Report::about(guest.subject());
-        }
-        if set.creates() {
-            set.predicts(&path, json!([]));
         }
         if let Some(host) = pve.disagreement(&path, &json!(self.wanted()).to_string()) {
             return Err(Error::invalid(format!(
@@ -292,7 +285,7 @@ impl Module for IpSet {
         let entries = match set.writes() || self.entries.is_none() || self.state == Presence::Absent
         {
             true => None,
-            false => Some(rows("an IP set", &*read(&tail).await?)?.to_vec()),
+            false => Some(pve.objects(ObjectList::new(&path, "cidr")).await?),
         };
         Ok(Some(Found { set, path, entries }))
     }
@@ -308,7 +301,8 @@ impl Module for IpSet {
             return set.plan();
         }
         let change = Change::new(set.report.clone().with("object", set.after()));
-        let add = |change: Change, (step, diff)| change.step(set.object.entitled(step)).diff(diff);
+        let add =
+            |change: Change, (step, diff)| change.step(set.object.with_privileges(step)).diff(diff);
         Ok(writes.into_iter().fold(change, add).into())
     }
 }

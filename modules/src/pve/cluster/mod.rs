@@ -1,20 +1,18 @@
 //! The cluster's objects other than guests. `object` makes one have the fields that a task gives; most modules
 //! here only declare their kind on it.
 
-pub(crate) mod acl;
+mod acl;
 mod api;
 mod backup_job;
-mod encryption_key;
-pub(crate) mod fields;
+mod fields;
 mod firewall_group;
 mod firewall_ipset;
 mod firewall_rule;
 pub(crate) mod ha;
 mod info;
 mod object;
-mod pool;
-mod pool_member;
-mod property_map;
+pub(crate) mod pool;
+pub(crate) mod pool_member;
 mod removal;
 mod resource;
 mod sdn;
@@ -26,7 +24,7 @@ mod users;
 
 use std::rc::Rc;
 
-pub(crate) use pool::Members;
+pub(crate) use object::may_change as may_change_object;
 use pvbook_converge::{
     Error, Found, Guest, GuestKind, Json, Observer, Pve, Result, Selector, Spec,
 };
@@ -80,7 +78,8 @@ async fn any_guest<'a>(
             (Found::Guest(vm), Found::Guest(container)) => {
                 return Err(
                     Error::failed(format!("both {vm} and {container} have that name"))
-                        .help("give the id"),
+                        .help("give the id")
+                        .at("name"),
                 );
             }
             (Found::Absent, _) | (_, Found::Guest(_)) => found = other,
@@ -126,10 +125,12 @@ async fn listed_guest(observer: &Observer, item: &str) -> Result<Guest> {
     match (guests.pop(), guests.pop()) {
         (Some(guest), None) => Ok(guest),
         (Some(one), Some(other)) => {
-            Err(Error::failed(format!("both {other} and {one} have that name")).help("give the id"))
+            let error = Error::failed(format!("both {other} and {one} have that name"));
+            Err(error.about(item).help("give the id"))
         }
-        (None, _) => Err(Error::failed(format!(
-            "there is no guest `{item}`, or this login may not see it"
-        ))),
+        (None, _) => {
+            let message = format!("there is no guest `{item}`, or this login may not see it");
+            Err(Error::failed(message).about(item))
+        }
     }
 }

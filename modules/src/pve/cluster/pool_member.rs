@@ -2,17 +2,17 @@
 
 use std::collections::BTreeSet;
 
+use pvbook_cluster::pools::{NESTING, PoolEffect, storages_scope};
 use pvbook_converge::{
-    Change, Diff, Error, Guest, Json, Module, Observer, Plan, Report, Result, Spec, Step,
+    AtArgument, Change, Diff, Effect, Error, Guest, Json, KnownArgs, Module, Observer, Plan,
+    Report, Result, Scope, Spec, Step,
 };
-use pvbook_pve::{Method, Version};
+use pvbook_pve::{Method, Request, Version};
 use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_json::json;
 
 use super::any_guest;
-use super::fields::{field, rows, wire};
-use super::pool::{Members, NESTING, POOL, check_name, pool_fact, request, storages_fact};
+use super::pool::{POOL, check_name, request};
 use super::storage::STORAGE;
 use crate::arguments::Presence;
 use crate::pve::guest::common::GuestSelector;
@@ -22,30 +22,41 @@ pub(super) static SPEC: Spec = Spec::pve::<Member>("pve_pool_member")
         ("pool", "The pool."),
         ("vmid", "The guest's id, if the member is a guest."),
     ])
+    .may_change(may_change)
     .example(
         "\n- pve_pool_member: { pool: web }\n- pve_pool_member: { pool: web, storage: ceph }\n",
     );
+
+fn may_change(args: &KnownArgs) -> Vec<Scope> {
+    if args.given("storage").is_none() {
+        return args.guest();
+    }
+    match args.text("pool") {
+        Some(pool) => vec![storages_scope(&pool)],
+        None => vec![POOL.list.scope()],
+    }
+}
 
 /// Puts a VM, a container or a storage into a pool, or takes it out.
 ///
 /// Without `storage`, the member is the host's guest.
 #[derive(Deserialize, JsonSchema)]
-struct Member {
+pub(crate) struct Member {
     /// The pool, which must exist.
-    pool: String,
+    pub pool: String,
     #[serde(flatten)]
-    guest: GuestSelector,
+    pub guest: GuestSelector,
     /// The member is this storage.
-    storage: Option<String>,
+    pub storage: Option<String>,
     /// Take the guest from another pool. That changes who has rights on it, so by default it is refused.
     #[serde(default, rename = "move")]
-    may_move: bool,
+    pub may_move: bool,
     /// Whether it should be a member.
     #[serde(default)]
-    state: Presence,
+    pub state: Presence,
 }
 
-enum Membership {
+pub(crate) enum Membership {
     /// The pool or the guest does not exist.
     Void,
     /// With the pool that it is in.
@@ -64,143 +75,130 @@ impl Module for Member {
         {
             return Err(Error::invalid(
                 "`storage` goes with none of `vmid`, `name`, `node` and `move`",
-            ));
+            )
+            .at("storage"));
         }
-        check_name(&self.pool)
+        check_name(&self.pool).at("pool")
     }
 
     async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {
         let pve = observer.pve()?;
         let version = pve.version().await?;
-        if POOL
-            .object(&self.pool, Presence::Present, Json::Null)
-            .observe(observer)
-            .await?
-            .creates()
-        {
-            if self.state == Presence::Present {
-                POOL.must_exist(&pve, &self.pool).await?;
+        let is_wanted = self.state.wanted();
+        let mut pool = POOL.object(&self.pool, Presence::Present, Json::Null);
+        pool.id_argument = "pool";
+        if pool.observe(observer).await?.creates() {
+            if is_wanted {
+                POOL.must_exist(&pve, &self.pool).await.at("pool")?;
             }
             return Ok((version, Membership::Void));
         }
         if let Some(storage) = &self.storage {
-            if self.state == Presence::Present {
-                STORAGE.must_exist(&pve, storage).await?;
+            if is_wanted {
+                STORAGE.must_exist(&pve, storage).await.at("storage")?;
             }
-            return Ok((
-                version,
-                Membership::Storage(
-                    storage.clone(),
-                    Members::of(&pve, &self.pool).await?.storages,
-                ),
-            ));
+            let storages = pve.pool_storages(&self.pool).await?;
+            return Ok((version, Membership::Storage(storage.clone(), storages)));
         }
         let guest = match any_guest(&self.guest, observer).await? {
             (_, Some(guest)) => guest,
-            (search, None) if self.state == Presence::Present => return Err(search.absent()),
+            (search, None) if is_wanted => return Err(search.absent()),
             _ => return Ok((version, Membership::Void)),
         };
-        let pool = match pve.fact(&pool_fact(&guest.acl())) {
-            None if !guest.is_foreseen() => {
-                let guests = pve
-                    .shared_now("/cluster/resources", &[("type", "vm")])
-                    .await?;
-                let id = guest.vmid.to_string();
-                rows("guests", &guests)?
-                    .iter()
-                    .find(|row| field(row, "vmid") == id)
-                    .map(|row| field(row, "pool"))
-            }
-            foreseen => foreseen.as_ref().map(wire),
-        };
-        Ok((
-            version,
-            Membership::Guest(Box::new(guest), pool.filter(|pool| !pool.is_empty())),
-        ))
+        let current = pve.pool_of(guest.vmid).await?;
+        Ok((version, Membership::Guest(Box::new(guest), current)))
     }
 
     fn plan(&self, (version, membership): Self::Observed) -> Result<Plan> {
-        let wanted = self.state == Presence::Present;
-        let write = |pool: &str, what: &str, joins: bool, params: &[(&str, String)]| {
-            let put = params
-                .iter()
-                .fold(request(version, Method::Put, pool), |put, (key, value)| {
-                    put.param(*key, value)
-                });
-            let step = match joins {
-                true => Step::api_without_effect(format!("add {what} to pool {pool}"), put),
-                false => Step::api_without_effect(
-                    format!("take {what} out of pool {pool}"),
-                    put.param("delete", 1),
-                ),
-            };
-            step.requires(format!("/pool/{pool}"), "Pool.Allocate")
-                .raced_if("a pool member")
-                .wait_before_resending()
+        match membership {
+            Membership::Void => Ok(Report::new().with("pool", self.pool.as_str()).into()),
+            Membership::Storage(id, all) => Ok(self.plan_for_storage(version, &id, all)),
+            Membership::Guest(guest, current) => self.plan_for_guest(version, &guest, current),
+        }
+    }
+}
+
+impl Member {
+    fn plan_for_storage(&self, version: Version, id: &str, mut all: BTreeSet<String>) -> Plan {
+        let report = Report::new().with("pool", self.pool.as_str());
+        let joins = self.state.wanted();
+        if all.contains(id) == joins {
+            return report.into();
+        }
+        let listed = |all: &BTreeSet<String>| Vec::from_iter(all.iter().cloned()).join(",");
+        let before = listed(&all);
+        if joins {
+            all.insert(id.to_owned());
+        } else {
+            all.remove(id);
+        }
+        let effect = PoolEffect::Storage {
+            pool: self.pool.clone(),
+            storage: id.to_owned(),
+            is_member: joins,
         };
-        let (report, step, diff) = match membership {
-            Membership::Void => {
-                return Ok(Report::new().with("pool", self.pool.as_str()).into());
+        let request = request(version, Method::Put, &self.pool).param("storage", id);
+        let what = format!("storages of pool {}", self.pool);
+        let step = step(&self.pool, &format!("storage {id}"), joins, request, effect)
+            .exclusive(&what)
+            .requires_any(
+                format!("/storage/{id}"),
+                &["Datastore.Allocate", "Permissions.Modify"],
+            );
+        let diff = Diff::value(what, Some(before), Some(listed(&all)));
+        Change::new(report).step(step).diff(diff).into()
+    }
+
+    fn plan_for_guest(
+        &self,
+        version: Version,
+        guest: &Guest,
+        current: Option<String>,
+    ) -> Result<Plan> {
+        let report = Report::about(guest.subject()).with("pool", self.pool.as_str());
+        let is_wanted = self.state.wanted();
+        if (current.as_ref() == Some(&self.pool)) == is_wanted {
+            return Ok(report.into());
+        }
+        let other_pool = current.as_ref().filter(|_| is_wanted);
+        let (pool, joins) = match other_pool {
+            Some(other) if !self.may_move => {
+                let error = Error::failed(format!("{guest} is in pool {other}"));
+                return Err(error.help("`move: true` takes it from there").at("pool"));
             }
-            Membership::Storage(id, mut all) => {
-                let (report, before) = (
-                    Report::new().with("pool", self.pool.as_str()),
-                    wire(&json!(all)),
-                );
-                if !(if wanted {
-                    all.insert(id.clone())
-                } else {
-                    all.remove(&id)
-                }) {
-                    return Ok(report.into());
-                }
-                let step = write(
-                    &self.pool,
-                    &format!("storage {id}"),
-                    wanted,
-                    &[("storage", id.clone())],
-                )
-                .exclusive(storages_fact(&self.pool))
-                .requires_any(
-                    format!("/storage/{id}"),
-                    &["Datastore.Allocate", "Permissions.Modify"],
-                )
-                .predicts_fact(storages_fact(&self.pool), json!(all));
-                (
-                    report,
-                    step,
-                    Diff::value(
-                        storages_fact(&self.pool),
-                        Some(before),
-                        Some(wire(&json!(all))),
-                    ),
-                )
-            }
-            Membership::Guest(guest, current) => {
-                let report = Report::about(guest.subject()).with("pool", self.pool.as_str());
-                if (current.as_ref() == Some(&self.pool)) == wanted {
-                    return Ok(report.into());
-                }
-                let mut params = vec![("vms", guest.vmid.to_string())];
-                let (pool, joins) = match current.as_ref().filter(|_| wanted) {
-                    Some(other) if !self.may_move => {
-                        return Err(Error::failed(format!("{guest} is in pool {other}"))
-                            .help("`move: true` takes it from there"));
-                    }
-                    Some(other) if version < NESTING => (other, false),
-                    other => {
-                        params.extend(other.map(|_| ("allow-move", "1".to_owned())));
-                        (&self.pool, wanted)
-                    }
-                };
-                let after = joins.then(|| pool.clone());
-                let step = write(pool, &guest.to_string(), joins, &params)
-                    .on_guest_despite_lock(guest.vmid)
-                    .requires_any(guest.acl(), &["VM.Allocate", "Permissions.Modify"])
-                    .predicts_fact(pool_fact(&guest.acl()), after.clone());
-                (report, step, Diff::value("pool", current.clone(), after))
-            }
+            // These releases have no `allow-move`, so the guest leaves in one round and joins in the next.
+            Some(other) if version < NESTING => (other, false),
+            _ => (&self.pool, is_wanted),
         };
+        let mut request = request(version, Method::Put, pool).param("vms", guest.vmid);
+        if joins && other_pool.is_some() {
+            request = request.param("allow-move", 1);
+        }
+        let after = joins.then(|| pool.clone());
+        let effect = PoolEffect::Guest {
+            vmid: guest.vmid,
+            pool: after.clone(),
+        };
+        // A pool's members are kept in `user.cfg`, which a guest's lock does not cover.
+        let step = step(pool, &guest.to_string(), joins, request, effect)
+            .on_guest_despite_lock(guest.vmid)
+            .requires_any(guest.acl(), &["VM.Allocate", "Permissions.Modify"]);
+        let diff = Diff::value("pool", current.clone(), after);
         Ok(Change::new(report).step(step).diff(diff).into())
     }
+}
+
+fn step(pool: &str, member: &str, joins: bool, request: Request, effect: PoolEffect) -> Step {
+    let (label, request) = if joins {
+        (format!("add {member} to pool {pool}"), request)
+    } else {
+        (
+            format!("take {member} out of pool {pool}"),
+            request.param("delete", 1),
+        )
+    };
+    Step::api(label, request, Effect::Pool(effect))
+        .requires(format!("/pool/{pool}"), "Pool.Allocate")
+        .raced_if("a pool member")
+        .wait_before_resending()
 }

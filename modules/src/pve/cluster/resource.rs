@@ -1,26 +1,25 @@
 //! `pve_resource`
 
-use std::rc::Rc;
-
-use pvbook_converge::{Error, Json, Map, Module, Observer, Plan, Pve, Result, Spec};
+use pvbook_cluster::objects::{ObjectId, ObjectList, field, wire};
+use pvbook_cluster::raw::{self, RawGet};
+use pvbook_converge::{
+    Effect, Error, Json, KnownArgs, Map, Module, Observer, Plan, Pve, Result, Scope, Spec,
+};
 use pvbook_pve::{Request, segment};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::api::api_path;
-use super::fields::{field, is_empty, is_secret, rows, same, send, wire};
+use super::api::{api_path, changed_by_known};
+use super::fields::{is_empty, is_secret, same, send};
 use super::firewall_ipset::canonical;
-use super::object::{Kind, Observed, PLAIN, RETURNS};
+use super::object::{self, Fields, Kind, Object, Observed, PLAIN, RETURNS};
 use super::sdn::{SUBNET, VNET, ZONE};
-use crate::arguments::Presence;
-
-static ANY: Kind = Kind {
-    noun: "resource",
-    ..PLAIN
-};
+use super::{backup_job, ha, storage, token, users};
+use crate::arguments::{Presence, refuse_arguments};
 
 pub(super) static SPEC: Spec = Spec::pve::<Resource>("pve_resource")
     .returns(RETURNS)
+    .may_change(may_change)
     .example(
         "
 - pve_resource: { path: /cluster/options, fields: { keyboard: de } }
@@ -31,6 +30,47 @@ pub(super) static SPEC: Spec = Spec::pve::<Resource>("pve_resource")
     fields: { cidr: 192.0.2.1, comment: The router }
 ",
     );
+
+fn may_change(args: &KnownArgs) -> Vec<Scope> {
+    let Some(Ok(path)) = args.text("path").as_deref().map(api_path) else {
+        return vec![Scope::everything()];
+    };
+    let fields = args.given("fields");
+    if !is_plain_object(&path, |key| {
+        fields.is_some_and(|fields| fields.get(key).is_some() || !fields.is_object())
+    }) {
+        let mut scopes = changed_by_known(Request::put(&path), fields);
+        if is_list_of_guests(&path) {
+            scopes.extend(Scope::whole_guest(None));
+        }
+        return scopes;
+    }
+    if args.given("id").is_none() {
+        return ObjectId::at(&path).scopes_of_write(false);
+    }
+    // The firewall's lists take other spellings of an id, so the id does not narrow those.
+    let id = args.text("id").filter(|_| !path.contains("/firewall/"));
+    object::may_change(ObjectList::new(&path, ""), id, args)
+}
+
+fn segments(path: &str) -> Vec<&str> {
+    path.split('/').skip(1).collect()
+}
+
+fn is_list_of_guests(path: &str) -> bool {
+    matches!(segments(path)[..], ["nodes", _, "qemu" | "lxc"])
+}
+
+/// Whether a write at or below `path` does no more than give an object its fields. The others reach guests, volumes,
+/// grants or a pool's members, and are as opaque to a plan as a call of `pve_api`.
+fn is_plain_object(path: &str, has_field: impl Fn(&str) -> bool) -> bool {
+    match segments(path)[..] {
+        ["nodes", _, "qemu" | "lxc", _, "firewall", ..] => true,
+        ["nodes", _, "qemu" | "lxc" | "storage" | "disks", ..] | ["access", "acl"] => false,
+        ["pools", ..] => !has_field("vms") && !has_field("storage"),
+        _ => true,
+    }
+}
 
 /// Makes any object of the API have these fields.
 ///
@@ -72,16 +112,46 @@ struct Resource {
 }
 
 /// For an endpoint whose update is known to replace the whole object: the fields to send again, so that they stay.
-fn replaced_fields(path: &str) -> &'static str {
-    match path.split('/').skip(1).collect::<Vec<_>>()[..] {
-        [.., "firewall", "aliases", _] => "cidr comment",
-        [.., "firewall", "ipset", _, _] | [.., "firewall", "ipset", _, _, _] => "nomatch comment",
-        ["nodes", _, "dns"] => "search dns1 dns2 dns3",
+fn replaced_fields(path: &str) -> Fields {
+    match segments(path)[..] {
+        [.., "firewall", "aliases", _] => &["cidr", "comment"],
+        [.., "firewall", "ipset", _, _] | [.., "firewall", "ipset", _, _, _] => {
+            &["nomatch", "comment"]
+        }
+        ["nodes", _, "dns"] => &["search", "dns1", "dns2", "dns3"],
         ["cluster", "sdn", "zones", _] => ZONE.resent,
         ["cluster", "sdn", "vnets", _] => VNET.resent,
         ["cluster", "sdn", "vnets", _, "subnets", _] => SUBNET.resent,
-        _ => "",
+        _ => &[],
     }
+}
+
+static ANY: Kind = Kind {
+    noun: "resource",
+    ..PLAIN
+};
+
+/// The kind of a module of its own, if there is one for this list. It tells how PVE will show what is written.
+fn shown_as(object: &ObjectId) -> &'static Kind {
+    if matches!(segments(&object.list)[..], ["access", "users", _, "token"]) {
+        return &token::TOKEN;
+    }
+    let kinds = [
+        &storage::STORAGE,
+        &users::USER,
+        &users::GROUP,
+        &users::ROLE,
+        &backup_job::JOB,
+        &ha::RESOURCE,
+        &ha::GROUP,
+        &ha::RULE,
+        &ZONE,
+        &VNET,
+    ];
+    kinds
+        .into_iter()
+        .find(|kind| object.is_in(kind.list))
+        .unwrap_or(&ANY)
 }
 
 /// Whether two spellings name the same item of the list at `path`. PVE's firewall takes a name in any case, and an
@@ -108,32 +178,102 @@ impl Resource {
         fields
     }
 
-    /// The list that the item is in, and its row there. An object that always exists has no list, and an empty row.
-    async fn listed(&self, pve: &Pve<'_>, list: &str) -> Result<(Rc<Json>, Option<Json>)> {
+    fn is_plain(&self, path: &str) -> bool {
+        is_plain_object(path, |key| self.fields.contains_key(key))
+    }
+
+    /// The item's row in the list at `path`. An object that always exists has an empty one.
+    async fn row(&self, pve: &Pve<'_>, path: &str) -> Result<Option<Json>> {
         let (Some(key), Some(id)) = (&self.key, &self.id) else {
-            return Ok((Json::Null.into(), Some(Map::new().into())));
+            return Ok(Some(Map::new().into()));
         };
-        let listed = pve.shared_now(list, &[]).await?;
-        let items = rows(list, &listed)?;
-        if items.first().is_some_and(|item| item.get(key).is_none()) {
-            let known = items
-                .iter()
-                .take(1)
-                .filter_map(Json::as_object)
-                .flat_map(Map::keys)
-                .cloned();
-            return Err(
-                Error::setup(format!("the items of {list} have no field `{key}`")).help(format!(
-                    "they have: {}",
-                    known.collect::<Vec<_>>().join(", ")
-                )),
-            );
+        let rows = if self.is_plain(path) {
+            pve.objects(ObjectList::new(path, key)).await?
+        } else {
+            match pve.read(RawGet(&Request::get(path))).await? {
+                Json::Array(rows) => rows,
+                _ => {
+                    return Err(
+                        Error::failed(format!("PVE's answer for {path} is not a list")).at("path"),
+                    );
+                }
+            }
+        };
+        if let Some(Json::Object(first)) = rows.first()
+            && !first.contains_key(key)
+        {
+            let known: Vec<&str> = first.keys().map(String::as_str).collect();
+            let error = Error::setup(format!("the items of {path} have no field `{key}`"));
+            return Err(error
+                .help(format!("they have: {}", known.join(", ")))
+                .at("key"));
         }
-        let row = items
-            .iter()
-            .find(|item| is_same_id(list, &field(item, key), id))
-            .cloned();
-        Ok((listed, row))
+        Ok(rows
+            .into_iter()
+            .find(|row| is_same_id(path, &field(row, key), id)))
+    }
+
+    /// Adds what PVE shows at the object's own path. A list may give only some fields, and that path not all of those.
+    async fn complete(&self, pve: &Pve<'_>, path: &str, row: &mut Map) -> Result<()> {
+        let own = if self.is_plain(path) {
+            pve.settings(path).await?
+        } else {
+            pve.read(RawGet(&Request::get(path))).await?
+        };
+        match own {
+            Json::Object(own) => row.extend(own),
+            _ if self.id.is_some() => {}
+            _ => {
+                let error = Error::setup(format!("{path} is not an object"));
+                return Err(error
+                    .help("for an item of a list, give `key` and `id`")
+                    .at("path"));
+            }
+        }
+        Ok(())
+    }
+
+    /// The object as the task wants it. `row` is the one that it has, whose spelling of the id counts.
+    fn wanted(&self, path: &str, row: Option<&Json>) -> Object {
+        let id = match (&self.key, &self.id) {
+            (Some(key), Some(given)) => {
+                let spelling = row.map_or_else(|| given.clone(), |row| field(row, key));
+                ObjectList::new(path, key).object(&spelling)
+            }
+            _ => ObjectId::at(path),
+        };
+        let mut object = ANY
+            .object_in(&id.list, &id.key, &id.id, self.state, Json::Null)
+            .with_fields_of("fields", &self.stored_fields(path))
+            .forced(self.force);
+        object.shown_as = shown_as(&id);
+        if let Some(given) = &self.id {
+            // The name labels the task's steps, so it must not change when PVE gives the id another spelling.
+            object.name = format!("{path}/{}", segment(given));
+            object.id_argument = "id";
+        } else {
+            object.name = path.to_owned();
+            object.id_argument = "path";
+            object.update = Request::put(path);
+        }
+        if self.create_at_id {
+            object.create = Request::post(id.path());
+        }
+        for (key, value) in &self.create_only {
+            object.create = send(object.create, key, value, self.arrays.contains(key));
+            if !is_secret(key) {
+                object.implied.insert(key.clone(), value.clone());
+            }
+        }
+        for (key, value) in &self.secrets {
+            object.secrets.push((key.clone(), wire(value)));
+        }
+        object.update_secrets = self.update_secrets;
+        object.repeated = self.arrays.clone();
+        object.resent = replaced_fields(&object.update.path);
+        // Aliases and the entries of IP sets have no `delete` parameter.
+        object.unsets_by_empty = path.contains("/firewall/") && !object.resent.is_empty();
+        object
     }
 
     /// A warning for each field of `create_only` that the existing object has with another value.
@@ -156,29 +296,21 @@ impl Resource {
     /// Other endpoints may replace the whole object too, and nothing says which. This tells of what an update has cost.
     fn dropped(&self, observer: &Observer, observed: &Observed) -> Result<Vec<String>> {
         let now = observed.after().unwrap_or_default();
-        let (before, update) = (
-            observer.pin("before", || Ok(now.clone()))?,
-            observed.object.label("update"),
-        );
-        let updated = observer.done(&update).is_some() || observer.uncertain(&update);
-        let lost = before
-            .as_object()
-            .into_iter()
-            .flatten()
-            .filter(|(key, value)| {
-                updated
-                    && !self.fields.contains_key(*key)
-                    && !is_empty(value)
-                    && field(&now, key).is_empty()
-            });
-        let warning = |(key, value)| {
-            format!(
-                "PVE dropped `{key}` ({}) from {}; name it in `fields` to keep it",
-                wire(value),
-                observed.object.name
-            )
-        };
-        Ok(lost.map(warning).collect())
+        let before = observer.pin("before", || Ok(now.clone()))?;
+        let update = observed.object.label("update");
+        if observer.done(&update).is_none() && !observer.uncertain(&update) {
+            return Ok(Vec::new());
+        }
+        let mut warnings = Vec::new();
+        for (key, value) in before.as_object().into_iter().flatten() {
+            if !self.fields.contains_key(key) && !is_empty(value) && field(&now, key).is_empty() {
+                let (value, name) = (wire(value), &observed.object.name);
+                warnings.push(format!(
+                    "PVE dropped `{key}` ({value}) from {name}; name it in `fields` to keep it"
+                ));
+            }
+        }
+        Ok(warnings)
     }
 }
 
@@ -188,33 +320,33 @@ impl Module for Resource {
     fn check(&self) -> Result<()> {
         let for_items =
             self.state == Presence::Absent || self.create_at_id || !self.create_only.is_empty();
-        if self.key.is_some() != self.id.is_some() {
-            return Err(Error::invalid("`key` and `id` go together"));
-        }
-        if self
+        let names_list = self
             .id
             .as_deref()
-            .is_some_and(|id| matches!(id.trim(), "" | "." | ".."))
-        {
-            return Err(Error::invalid("that `id` would name the whole list"));
+            .is_some_and(|id| matches!(id.trim(), "" | "." | ".."));
+        let has_secrets = !self.secrets.is_empty() || self.fields.keys().any(|key| is_secret(key));
+        if self.key.is_some() != self.id.is_some() {
+            let given = if self.key.is_some() { "key" } else { "id" };
+            return Err(Error::invalid("`key` and `id` go together").at(given));
         }
-        if self.id.is_none() && for_items {
-            return Err(Error::invalid(
+        refuse_arguments([
+            (names_list, "id", "that `id` would name the whole list"),
+            (
+                self.id.is_none() && for_items,
+                "path",
                 "`state: absent`, `create_only` and `create_at_id` need `key` and `id`",
-            ));
-        }
-        if self.id.is_none()
-            && self.update_secrets != Some(true)
-            && (!self.secrets.is_empty() || self.fields.keys().any(|key| is_secret(key)))
-        {
-            return Err(Error::invalid(
+            ),
+            (
+                self.id.is_none() && has_secrets && self.update_secrets != Some(true),
+                "update_secrets",
                 "this object is never created, so its secrets need `update_secrets: true`",
-            ));
-        }
+            ),
+        ])?;
         if self.key.as_deref() == Some("pos") {
             return Err(
                 Error::invalid("a position is no id: it shifts with every edit")
-                    .help("use `firewall_rule`"),
+                    .help("use `firewall_rule`")
+                    .at("key"),
             );
         }
         if let Some(key) = ["delete", "digest"]
@@ -222,109 +354,58 @@ impl Module for Resource {
             .find(|key| self.fields.contains_key(*key))
         {
             return Err(Error::invalid(format!("pvbook sends `{key}` itself"))
-                .help("an empty value unsets a field"));
+                .help("an empty value unsets a field")
+                .at(key)
+                .at("fields"));
         }
-        let path = api_path(&self.path)?;
-        let is_guests = matches!(
-            path.split('/').collect::<Vec<_>>()[..],
-            ["", "nodes", _, "qemu" | "lxc"]
-        );
-        if is_guests && self.state == Presence::Absent {
+        if is_list_of_guests(&api_path(&self.path)?) && self.state == Presence::Absent {
             return Err(Error::invalid("pve_resource does not destroy guests")
-                .help("use `vm_destroy` or `ct_destroy`"));
+                .help("use `vm_destroy` or `ct_destroy`")
+                .at("state"));
         }
         Ok(())
     }
 
     async fn observe(&self, observer: &Observer) -> Result<Observed> {
-        let (pve, list) = (observer.pve()?, api_path(&self.path)?);
-        let key = self.key.as_deref().unwrap_or_default();
-        let (listed, exists) = self.listed(&pve, &list).await?;
-        let id = match &exists {
-            Some(row) => field(row, key),
-            None => self.id.clone().unwrap_or_default(),
-        };
-        let path = if self.id.is_some() {
-            format!("{list}/{}", segment(&id))
-        } else {
-            list.clone()
-        };
-        let mut object = ANY.object_in(
-            list.clone(),
-            key,
-            &id,
-            self.state,
-            self.stored_fields(&list).into(),
-        );
-        // The name labels the task's steps, so it must not change when PVE gives the id another spelling.
-        object.name = self
-            .id
-            .iter()
-            .fold(list.clone(), |list, id| format!("{list}/{}", segment(id)));
-        object.update = Request::put(&path);
-        if self.create_at_id {
-            object.create = Request::post(&path);
-        }
+        let pve = observer.pve()?;
+        let path = api_path(&self.path)?;
         for (key, value) in &self.create_only {
             if is_secret(key) {
                 observer.secret(&wire(value));
             }
-            object.create = send(object.create, key, value, self.arrays.contains(key));
         }
-        object.secrets = self
-            .secrets
-            .iter()
-            .map(|(key, value)| (key.clone(), wire(value)))
-            .collect();
-        (object.repeated, object.update_secrets) = (self.arrays.join(" "), self.update_secrets);
-        (object.force, object.resent) = (self.force, replaced_fields(&path));
-        // Aliases and the entries of IP sets have no `delete` parameter.
-        object.unsets_by_empty = path.contains("/firewall/") && !object.resent.is_empty();
-        // A list may give only some fields, and the item itself not all of those.
-        let mut current = exists;
-        if let Some(Json::Object(row)) =
-            current.as_mut().filter(|_| self.state == Presence::Present)
+        let mut current = self.row(&pve, &path).await?;
+        let object = self.wanted(&path, current.as_ref());
+        if self.state == Presence::Present
+            && let Some(Json::Object(row)) = &mut current
         {
-            let foreseen = pve.fact(&list).is_some() && self.id.is_some();
-            match pve.shared_now(&path, &[]).await.as_deref() {
-                Ok(Json::Object(own)) => row.extend(own.clone()),
-                _ if foreseen => {}
-                Ok(_) if self.id.is_some() => {}
-                Ok(_) => {
-                    return Err(Error::setup(format!("{path} is not an object"))
-                        .help("for an item of a list, give `key` and `id`"));
-                }
-                Err(error) => return Err(error.clone()),
-            }
+            self.complete(&pve, &object.update.path, row).await?;
         }
-        let mut observed = object.found(observer, listed, current).await?;
+        let mut observed = object.compare_with(observer, current).await?;
         observed.literal = true;
-        let (lost, unapplied) = (
-            self.dropped(observer, &observed)?,
-            self.unapplied(&observed),
-        );
+        let lost = self.dropped(observer, &observed)?;
+        let unapplied = self.unapplied(&observed);
         observed.report = observed.report.warn_all(lost).warn_all(unapplied);
         // Many endpoints require some fields on every update.
-        let unchanged = observed.object.fields.iter().filter(|(key, value)| {
-            let is_resent = observed
-                .object
-                .resent
-                .split_whitespace()
-                .any(|name| name == *key);
-            !is_empty(value) && observed.sets(key).is_none() && !is_resent
-        });
-        let update = unchanged.fold(Request::put(&path), |update, (key, value)| {
-            send(update, key, value, self.arrays.contains(key))
-        });
-        observed.object.update = update;
-        if path.starts_with("/cluster/sdn/") {
-            observed.predicts(super::sdn::PENDING, true);
+        let mut update = observed.object.update.clone();
+        for (key, value) in &observed.object.fields {
+            let is_sent =
+                observed.sets(key).is_some() || observed.object.resent.contains(&key.as_str());
+            if !is_sent && !is_empty(value) {
+                update = send(update, key, value, self.arrays.contains(key));
+            }
         }
-        observed.predicts(path, observed.after());
+        observed.object.update = update;
         Ok(observed)
     }
 
     fn plan(&self, observed: Observed) -> Result<Plan> {
-        observed.plan()
+        if self.is_plain(&observed.object.update.path) {
+            return observed.plan();
+        }
+        observed.plan_as(
+            |request| Effect::Unknown(raw::changed_by(request)),
+            |step| step,
+        )
     }
 }

@@ -3,6 +3,7 @@
 //! Older releases replace the whole object on an update, so every update carries all fields.
 
 use ipnet::IpNet;
+use pvbook_cluster::objects::ObjectList;
 use pvbook_converge::{Error, Json, Map, Module, Observer, Plan, Result, Spec};
 use pvbook_pve::{Request, segment};
 use schemars::JsonSchema;
@@ -19,40 +20,67 @@ const ALLOCATE: &str = "SDN.Allocate";
 
 pub(super) static ZONE: Kind = Kind {
     noun: "SDN zone",
-    list: "/cluster/sdn/zones",
-    key: "zone",
+    list: ObjectList::new("/cluster/sdn/zones", "zone"),
     sees: Some(("/sdn/zones/{id}", &["SDN.Audit", ALLOCATE])),
     writes: Some(("/sdn/zones/{id}", &[ALLOCATE])),
-    fixed: "type",
-    resent: "advertise-subnets bridge bridge-disable-mac-learning controller dhcp disable-arp-nd-suppression dns \
-             dnszone dp-id exitnodes exitnodes-local-routing exitnodes-primary fabric ipam mac mtu nodes peers \
-             reversedns rt-import tag vlan-protocol vrf-vxlan vxlan-port",
+    fixed: &["type"],
+    resent: &[
+        "advertise-subnets",
+        "bridge",
+        "bridge-disable-mac-learning",
+        "controller",
+        "dhcp",
+        "disable-arp-nd-suppression",
+        "dns",
+        "dnszone",
+        "dp-id",
+        "exitnodes",
+        "exitnodes-local-routing",
+        "exitnodes-primary",
+        "fabric",
+        "ipam",
+        "mac",
+        "mtu",
+        "nodes",
+        "peers",
+        "reversedns",
+        "rt-import",
+        "tag",
+        "vlan-protocol",
+        "vrf-vxlan",
+        "vxlan-port",
+    ],
     widest: ASCII,
     ..PLAIN
 };
 pub(super) static VNET: Kind = Kind {
     noun: "vnet",
-    list: "/cluster/sdn/vnets",
-    key: "vnet",
-    resent: "zone tag alias vlanaware isolate-ports",
+    list: ObjectList::new("/cluster/sdn/vnets", "vnet"),
+    resent: &["zone", "tag", "alias", "vlanaware", "isolate-ports"],
     widest: ASCII,
     ..PLAIN
 };
 pub(super) static SUBNET: Kind = Kind {
     noun: "subnet",
-    key: "cidr",
-    repeated: "dhcp-range",
-    resent: "gateway snat dnszoneprefix dhcp-range dhcp-dns-server",
+    list: ObjectList::new("", "cidr"),
+    repeated: &["dhcp-range"],
+    resent: &[
+        "gateway",
+        "snat",
+        "dnszoneprefix",
+        "dhcp-range",
+        "dhcp-dns-server",
+    ],
     widest: ASCII,
     ..PLAIN
 };
 
 pub(super) fn subnets_path(vnet: &str) -> String {
-    format!("{}/{}/subnets", VNET.list, segment(vnet))
+    format!("{}/{}/subnets", VNET.list.path, segment(vnet))
 }
 
 pub(super) fn rules_path(vnet: &str) -> String {
-    format!("{}/{}/firewall/rules", VNET.list, segment(vnet))
+    format!("{}/{}/firewall/rules", VNET.list.path, segment(vnet))
 }
 
 fn plan(observed: Observed) -> Result<Plan> {
@@ -127,10 +155,10 @@ impl Module for Zone {
             .observe(observer)
             .await?;
         observed.object.required = match self.kind {
-            Some(ZoneType::Vlan) => "bridge",
-            Some(ZoneType::Qinq) => "bridge tag",
-            Some(ZoneType::Evpn) => "controller vrf-vxlan",
-            _ => "type",
+            Some(ZoneType::Vlan) => &["bridge"],
+            Some(ZoneType::Qinq) => &["bridge", "tag"],
+            Some(ZoneType::Evpn) => &["controller", "vrf-vxlan"],
+            _ => &["type"],
         };
         for node in self
             .nodes
@@ -192,7 +220,7 @@ impl Module for Vnet {
             .forced(self.force)
             .observe(observer)
             .await?;
-        observed.object.required = "zone";
+        observed.object.required = &["zone"];
         if let Some(zone) = observed.sets("zone").map(wire) {
             ZONE.must_exist(&observer.pve()?, &zone).await?;
             observed
@@ -204,10 +232,6 @@ impl Module for Vnet {
                 .object
                 .requires
                 .push((format!("/sdn/zones/{zone}/{}", self.name), ALLOCATE));
-        }
-        if observed.creates() {
-            observed.predicts(subnets_path(&self.name), json!([]));
-            observed.predicts(rules_path(&self.name), json!([]));
         }
         Ok(observed)
     }
@@ -309,23 +333,19 @@ impl Module for Subnet {
             "dhcp-dns-server": self.dhcp_dns_server, "dnszoneprefix": self.dns_zone_prefix,
         });
         let mut object = SUBNET
-            .object_in(list.clone(), SUBNET.key, &cidr, self.state, fields)
+            .object_in(&list, SUBNET.list.key, &cidr, self.state, fields)
             .forced(self.force);
         let Some(vnet) = VNET.find(&pve, &self.vnet).await? else {
             if self.state == Presence::Present {
                 VNET.must_exist(&pve, &self.vnet).await?;
             }
-            return object.found(observer, Json::Null.into(), None).await;
+            return object.compare_with(observer, None).await;
         };
         let zone = field(&vnet, "zone");
-        let path = format!(
-            "{list}/{}",
-            segment(&format!("{zone}-{}", cidr.replace('/', "-")))
-        );
+        object = object.addressed_as(&format!("{zone}-{}", cidr.replace('/', "-")));
         object.create = Request::post(list)
             .param("subnet", cidr)
             .param("type", "subnet");
-        (object.update, object.delete) = (Request::put(&path), Request::delete(path));
         object
             .requires
             .push((format!("/sdn/zones/{zone}/{}", self.vnet), ALLOCATE));

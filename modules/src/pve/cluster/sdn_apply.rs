@@ -152,7 +152,7 @@ impl Module for SdnApply {
             .disagreement(&role, observer.host().unwrap_or_default())
             .is_none();
         if observer.check_mode() {
-            let vnets = pve.shared(VNET.list, &[]).await?;
+            let vnets = pve.shared(VNET.list.path, &[]).await?;
             observed.vnets = rows("vnets", &vnets)?
                 .iter()
                 .map(|vnet| field(vnet, "vnet"))

@@ -2,20 +2,20 @@
 
 use std::path::{Path, PathBuf};
 
-use pvbook_converge::{Error, Json, Map, Module, Observer, Plan, Pve, Result, Spec};
-use pvbook_pve::flag;
+use pvbook_cluster::objects::{STORAGES, field, items};
+use pvbook_cluster::storages::SHARED_TYPES;
+use pvbook_converge::{AtArgument, Error, Json, Map, Module, Observer, Plan, Result, Spec};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::fields::{check_id, check_options, field, rows, wire};
-use super::object::{ASCII, Kind, Observed, PLAIN, RETURNS};
+use super::fields::{check_id, check_options};
+use super::object::{ASCII, Fields, Kind, Observed, PLAIN, RETURNS};
 use crate::arguments::Presence;
 
 pub(super) static STORAGE: Kind = Kind {
     noun: "storage",
-    list: "/storage",
-    key: "storage",
+    list: STORAGES,
     sees: Some((
         "/storage/{id}",
         &["Datastore.Audit", "Datastore.AllocateSpace"],
@@ -26,16 +26,77 @@ pub(super) static STORAGE: Kind = Kind {
         ("create-base-path", "1"),
         ("create-subdirs", "1"),
     ],
-    fixed: "type path export share vgname thinpool datastore portal target base iscsiprovider snapshot-as-volume-chain",
+    added,
+    sets: &["content", "nodes"],
+    maps: &["content-dirs"],
+    fixed: &[
+        "type",
+        "path",
+        "export",
+        "share",
+        "vgname",
+        "thinpool",
+        "datastore",
+        "portal",
+        "target",
+        "base",
+        "iscsiprovider",
+        "snapshot-as-volume-chain",
+    ],
     widest: ASCII,
     ..PLAIN
 };
 
 const PASSWORD_SENT: &str = "password sent";
-const NETWORK_FILES: &[&str] = &["nfs", "cifs", "cephfs", "glusterfs"];
-const NETWORK_OTHER: &[&str] = &["rbd", "pbs", "iscsi", "iscsidirect", "zfs"];
 
-pub(super) static SPEC: Spec = Spec::pve::<PveStorage>("pve_storage").returns(RETURNS).example(
+/// What PVE fills in by a storage's type (pve-storage, `parse_config` in `Plugin.pm`, and each plugin's `plugindata`
+/// and `check_config`).
+fn added(storage: &Json) -> Json {
+    let kind = field(storage, "type");
+    let content = match kind.as_str() {
+        "dir" | "btrfs" | "lvmthin" | "zfspool" => "images,rootdir",
+        "pbs" | "cephfs" => "backup",
+        "esxi" => "import",
+        _ => "images",
+    };
+    let is_mounted = matches!(kind.as_str(), "nfs" | "cifs" | "cephfs" | "glusterfs");
+    json!({
+        "content": content,
+        "path": is_mounted.then(|| format!("/mnt/pve/{}", field(storage, "storage"))),
+        "shared": SHARED_TYPES.contains(&kind.as_str()).then_some(1),
+    })
+}
+
+fn required(kind: &str) -> Fields {
+    match kind {
+        "dir" | "btrfs" => &["path"],
+        "nfs" => &["server", "export"],
+        "cifs" => &["server", "share"],
+        "lvm" => &["vgname"],
+        "lvmthin" => &["vgname", "thinpool"],
+        "zfspool" => &["pool"],
+        "pbs" => &["server", "datastore"],
+        _ => &["type"],
+    }
+}
+
+fn fixed(kind: &str) -> Fields {
+    match kind {
+        "nfs" | "cifs" | "pbs" => &[
+            "type",
+            "path",
+            "server",
+            "export",
+            "share",
+            "datastore",
+            "snapshot-as-volume-chain",
+        ],
+        "zfspool" => &["type", "pool"],
+        _ => STORAGE.fixed,
+    }
+}
+
+pub(super) static SPEC: Spec = Spec::pve::<PveStorage>("pve_storage").returns(RETURNS).may_change(|args| STORAGE.may_change(args)).example(
     "\n- pve_storage: { name: nas, type: nfs, server: 192.0.2.50, export: /srv/pve, content: [images, iso] }\n\
      - pve_storage: { name: local, content: [iso, vztmpl, backup, snippets] }\n",
 );
@@ -128,23 +189,18 @@ impl PveStorage {
         })
     }
 
-    fn content_path(&self, node: &impl std::fmt::Display) -> String {
-        format!("/nodes/{node}/storage/{}/content", self.name)
-    }
-
     /// Refuses what PVE would take and then store otherwise (pve-storage, `decode_value` and `parse_config` in
     /// `Plugin.pm`).
     fn check_kept(&self, observed: &Observed) -> Result<()> {
         if self.name == "local" && (observed.removes() || observed.sets("nodes").is_some()) {
             return Err(
                 Error::setup("PVE always has the storage `local`, on every node")
-                    .help("`enabled: false` takes it out of use"),
+                    .help("`enabled: false` takes it out of use")
+                    .at("name"),
             );
         }
-        let kind = observed
-            .after()
-            .map(|storage| field(&storage, "type"))
-            .unwrap_or_default();
+        let after = observed.after().unwrap_or_default();
+        let kind = field(&after, "type");
         let possible: &[&str] = match kind.as_str() {
             "lvm" | "lvmthin" | "rbd" | "zfspool" => &["images", "rootdir"],
             "iscsi" | "iscsidirect" => &["images", "none"],
@@ -152,47 +208,19 @@ impl PveStorage {
             "pbs" => &["backup", "none"],
             _ => return Ok(()),
         };
-        let content = observed.sets("content").map(wire).unwrap_or_default();
-        match content
-            .split_terminator(',')
-            .map(str::trim)
-            .find(|content| !possible.contains(content))
-        {
-            Some(content) => Err(Error::setup(format!(
-                "a storage of type {kind} cannot have the content `{content}`"
-            ))
-            .help(format!("it takes {}", possible.join(", ")))),
-            None => Ok(()),
+        if observed.sets("content").is_none() {
+            return Ok(());
         }
-    }
-
-    /// Later tasks ask each node what storages it has.
-    async fn foresee(&self, pve: &Pve<'_>, observed: &mut Observed) -> Result<()> {
-        let after = observed.after();
-        for node in pve.nodes().await?.iter().filter(|node| node.online) {
-            let path = format!("/nodes/{}/storage", node.name);
-            let listed = pve.shared(&path, &[]).await?;
-            let (own, mut all): (Vec<_>, Vec<_>) = rows("storages", &listed)?
-                .iter()
-                .cloned()
-                .partition(|row| field(row, "storage") == self.name);
-            if let Some(after) = &after {
-                let (kind, nodes) = (field(after, "type"), field(after, "nodes"));
-                let remote = NETWORK_FILES.contains(&kind.as_str())
-                    || NETWORK_OTHER.contains(&kind.as_str());
-                let here =
-                    nodes.is_empty() || nodes.split(',').any(|name| name == node.name.as_str());
-                let usable = here && !after.get("disable").is_some_and(flag);
-                all.push(json!({
-                    "storage": self.name, "type": kind, "content": field(after, "content"),
-                    "shared": remote || after.get("shared").is_some_and(flag), "enabled": usable, "active": usable,
-                    "avail": own.first().and_then(|row| row.get("avail")).filter(|avail| **avail != 0),
-                }));
+        for content in items(&after, "content") {
+            if !possible.contains(&content.as_str()) {
+                let message =
+                    format!("a storage of type {kind} cannot have the content `{content}`");
+                let help = format!("it takes {}", possible.join(", "));
+                return Err(Error::setup(message)
+                    .help(help)
+                    .about(content)
+                    .at("content"));
             }
-            if observed.creates() {
-                observed.predicts(self.content_path(&node.name), json!([]));
-            }
-            observed.predicts(path, all);
         }
         Ok(())
     }
@@ -202,16 +230,16 @@ impl Module for PveStorage {
     type Observed = Observed;
 
     fn check(&self) -> Result<()> {
-        if self.update_secrets == Some(true)
-            && self
-                .options
-                .get("encryption-key")
-                .is_some_and(|key| key == "autogen")
-        {
-            return Err(Error::invalid("`update_secrets` with `autogen` asks for a new key on every run, and earlier backups need the old one")
-                .help("leave out `update_secrets`, or `encryption-key: autogen`; the storage keeps its key"));
+        let makes_key = self
+            .options
+            .get("encryption-key")
+            .is_some_and(|key| key == "autogen");
+        if makes_key && self.update_secrets == Some(true) {
+            let message = "`update_secrets` with `autogen` asks for a new key on every run, and earlier backups need the old one";
+            let help = "leave out `update_secrets`, or `encryption-key: autogen`; the storage keeps its key";
+            return Err(Error::invalid(message).help(help).at("update_secrets"));
         }
-        check_id("a storage", &self.name, "._-", 128)?;
+        check_id("a storage", &self.name, "._-", 128).at("name")?;
         check_options(&self.options, &self.fields())
     }
 
@@ -220,47 +248,18 @@ impl Module for PveStorage {
         let mut object = STORAGE
             .object(&self.name, self.state, self.fields())
             .with_options(&self.options);
-        let kind = self.kind.as_deref().unwrap_or_default();
-        let (required, content) = match kind {
-            "dir" | "btrfs" => ("path", "images,rootdir"),
-            "nfs" => ("server export", "images"),
-            "cifs" => ("server share", "images"),
-            "lvm" => ("vgname", "images"),
-            "lvmthin" => ("vgname thinpool", "images,rootdir"),
-            "zfspool" => ("pool", "images,rootdir"),
-            "pbs" => ("server datastore", "backup"),
-            "cephfs" => ("", "backup"),
-            _ => ("type", "images"),
-        };
-        (object.required, object.update_secrets) = (required, self.update_secrets);
-        (object.force, object.may_discard_key) = (self.force, self.discard_encryption_key);
-        object.implied.insert("content".into(), content.into());
-        if NETWORK_FILES.contains(&kind) {
-            object
-                .implied
-                .insert("path".into(), format!("/mnt/pve/{}", self.name).into());
-        }
+        object.required = required(self.kind.as_deref().unwrap_or_default());
+        object.update_secrets = self.update_secrets;
+        object.force = self.force;
+        object.may_discard_key = self.discard_encryption_key;
         let mut observed = object.observe(observer).await?;
-        match observed
-            .current
-            .as_ref()
-            .map(|storage| field(storage, "type"))
-            .as_deref()
-        {
-            Some("nfs" | "cifs" | "pbs") => {
-                observed.object.fixed =
-                    "type path server export share datastore snapshot-as-volume-chain"
-            }
-            Some("zfspool") => observed.object.fixed = "type pool",
-            _ => {}
+        if let Some(current) = &observed.current {
+            observed.object.fixed = fixed(&field(current, "type"));
         }
-        for node in self
-            .nodes
-            .iter()
-            .flatten()
-            .filter(|_| observed.sets("nodes").is_some())
-        {
-            pve.node(node).await?;
+        if observed.sets("nodes").is_some() {
+            for node in self.nodes.iter().flatten() {
+                pve.node(node).await.at("nodes")?;
+            }
         }
         self.check_kept(&observed)?;
         let is_new_login = observed.sets("username").is_some() && self.password.is_some();
@@ -270,9 +269,6 @@ impl Module for PveStorage {
             observer.pin(PASSWORD_SENT, || Ok(true.into()))?;
         } else if observer.pinned(PASSWORD_SENT).is_some() {
             observed.object.update_secrets = Some(false);
-        }
-        if observed.writes() && observer.check_mode() {
-            self.foresee(&pve, &mut observed).await?;
         }
         Ok(observed)
     }

@@ -1,24 +1,27 @@
 //! `pve_token`
 
+use pvbook_cluster::grants::{self, Grant};
+use pvbook_cluster::objects::{ObjectChange, ObjectId, ObjectList, USERS, field, tokens_path};
 use pvbook_converge::{
-    Change, Diff, Error, Json, Module, Observer, Plan, Report, Result, Spec, Step, UNKNOWN,
+    AtArgument, Change, Diff, Effect, Error, ErrorKind, Json, KnownArgs, Module, Observer, Plan,
+    Pve, Report, Result, Scope, Spec, Step, UNKNOWN,
 };
-use pvbook_pve::{Request, segment};
+use pvbook_pve::Request;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::acl;
-use super::fields::{check_id, field};
+use super::fields::check_id;
 use super::object::{Kind, Observed, PLAIN};
 use super::removal::loss;
-use super::users::{USER, check_user, tokens_path};
+use super::users::{USER, check_user};
 use crate::arguments::Presence;
 
-static TOKEN: Kind = Kind {
+pub(super) static TOKEN: Kind = Kind {
     noun: "token",
-    key: "tokenid",
+    list: ObjectList::new("", "tokenid"),
     defaults: &[("privsep", "1"), ("expire", "0")],
+    added: |_| json!({ "privsep": 1, "expire": 0 }),
     unsets_by_empty: true,
     ..PLAIN
 };
@@ -39,6 +42,7 @@ pub(super) static SPEC: Spec = Spec::pve::<Token>("pve_token")
             "`USER@REALM!NAME=SECRET`, as `pve_token` and `PVE_TOKEN` take it, or null.",
         ),
     ])
+    .may_change(may_change)
     .example(
         "
 - pve_token: { user: ci@pve, name: deploy, privsep: false }
@@ -47,6 +51,40 @@ pub(super) static SPEC: Spec = Spec::pve::<Token>("pve_token")
   when: made.secret is not none
 ",
     );
+
+fn may_change(args: &KnownArgs) -> Vec<Scope> {
+    let mut scopes = match args.text("user") {
+        Some(user) => {
+            let path = tokens_path(&user);
+            super::may_change_object(
+                ObjectList::new(&path, TOKEN.list.key),
+                args.text("name"),
+                args,
+            )
+        }
+        None => vec![USERS.scope(), grants::scope(None)],
+    };
+    if args.given("regenerate").is_some() {
+        scopes.push(grants::scope(None));
+    }
+    scopes
+}
+
+/// Checks a reference to a token, as far as the login can see. PVE lists a user's tokens with the user.
+pub(super) async fn must_exist(pve: &Pve<'_>, user: &str, name: &str) -> Result<()> {
+    let Some(owner) = USER.find(pve, user).await? else {
+        return USER.must_exist(pve, user).await;
+    };
+    let mut tokens = owner["tokens"].as_array().into_iter().flatten();
+    if tokens.any(|token| field(token, TOKEN.list.key) == name) {
+        return Ok(());
+    }
+    let id = format!("{user}!{name}");
+    let error = Error::setup(format!("there is no token `{id}`"));
+    Err(error
+        .about(id)
+        .help("an earlier `pve_token` task can create it"))
+}
 
 /// Creates, changes or removes an API token.
 ///
@@ -75,8 +113,8 @@ struct Token {
 enum Found {
     /// This task made it, with this secret.
     Made(String),
-    /// It exists, and must go before it is made anew. With the step's label, and the grants that go and stay.
-    Stale(String, Option<(Vec<Json>, Vec<Json>)>),
+    /// It exists, and must go before it is made anew. With the step's label, and the grants that go with it.
+    Stale(String, Vec<Grant>),
     Listed(Box<Observed>),
     Ownerless,
 }
@@ -86,8 +124,8 @@ impl Token {
         format!("{}!{}", self.user, self.name)
     }
 
-    fn path(&self) -> String {
-        format!("{}/{}", tokens_path(&self.user), segment(&self.name))
+    fn object_id(&self) -> ObjectId {
+        ObjectList::new(&tokens_path(&self.user), TOKEN.list.key).object(&self.name)
     }
 
     fn report(&self, secret: Option<String>) -> Report {
@@ -105,32 +143,30 @@ impl Token {
         let fields =
             json!({ "privsep": self.privsep, "expire": self.expire, "comment": self.comment });
         let mut object = TOKEN.object_in(
-            tokens_path(&self.user),
-            TOKEN.key,
+            &tokens_path(&self.user),
+            TOKEN.list.key,
             &self.name,
             self.state,
             fields,
         );
-        (object.name, object.create) = (format!("token {}", self.id()), Request::post(self.path()));
+        object.name = format!("token {}", self.id());
+        object.create = Request::post(object.id.path());
         let mut observed = match object.observe(observer).await {
-            Err(error) if error.pve_said("no such user") && self.state == Presence::Absent => {
-                return Ok(Found::Ownerless);
-            }
-            Err(error) if error.pve_said("no such user") => {
-                return USER.must_exist(&pve, &self.user).await.and(Err(error));
-            }
-            // To anyone but root, PVE answers 403 for a user that does not exist.
-            Err(error) if error.is_forbidden() => {
-                let owner = USER
-                    .object(&self.user, Presence::Present, Json::Null)
-                    .observe(observer)
-                    .await?;
-                if owner.creates() && self.state == Presence::Absent {
+            Ok(observed) => observed,
+            // PVE refuses to list the tokens of a user that does not exist, and to anyone but root with a 403.
+            Err(error) if error.kind() == ErrorKind::Failed => {
+                let mut owner = USER.object(&self.user, Presence::Present, Json::Null);
+                owner.id_argument = "user";
+                if !owner.observe(observer).await?.creates() {
+                    return Err(error);
+                }
+                if self.state == Presence::Absent {
                     return Ok(Found::Ownerless);
                 }
-                return USER.must_exist(&pve, &self.user).await.and(Err(error));
+                USER.must_exist(&pve, &self.user).await.at("user")?;
+                return Err(error);
             }
-            observed => observed?,
+            Err(error) => return Err(error),
         };
         if let Some(old) = observed.current.as_ref().filter(|_| self.regenerate) {
             observer.pin("old", || Ok(old.clone()))?;
@@ -142,13 +178,13 @@ impl Token {
             let label = labels
                 .into_iter()
                 .find(|label| observer.done(label).is_none());
-            return Ok(Found::Stale(label.unwrap_or_default(), None));
+            return Ok(Found::Stale(label.unwrap_or_default(), Vec::new()));
         }
         let replaces =
             observed.current.is_some() && self.regenerate && observer.done(DISCARD_OLD).is_none();
         if replaces {
-            let grants = acl::grants_naming(&pve, "ugid", &self.id()).await?;
-            return Ok(Found::Stale(DISCARD_OLD.to_owned(), Some(grants)));
+            let grants = pve.grants_lost_with(&self.object_id()).await?;
+            return Ok(Found::Stale(DISCARD_OLD.to_owned(), grants));
         }
         if let Some(old) = observer.pinned("old") {
             observed.current = None;
@@ -169,12 +205,12 @@ impl Module for Token {
 
     fn check(&self) -> Result<()> {
         if self.regenerate && self.state == Presence::Absent {
-            return Err(Error::invalid(
-                "`regenerate` does not go with `state: absent`",
-            ));
+            return Err(
+                Error::invalid("`regenerate` does not go with `state: absent`").at("regenerate"),
+            );
         }
-        check_user(&self.user)?;
-        check_id("a token", &self.name, "._-", 64)
+        check_user(&self.user).at("user")?;
+        check_id("a token", &self.name, "._-", 64).at("name")
     }
 
     async fn observe(&self, observer: &Observer) -> Result<Found> {
@@ -182,22 +218,23 @@ impl Module for Token {
         let create = format!("create token {id}");
         // No read comes between the reply and the result: one that failed would take the secret with it.
         if let Some(done) = observer.done(&create) {
-            let secret = done
-                .reply
-                .get("value")
-                .and_then(Json::as_str)
-                .map(str::to_owned);
-            secret.iter().for_each(|secret| observer.secret(secret));
-            let secret = secret.or_else(|| observer.check_mode().then(|| UNKNOWN.to_owned()));
-            let none =
-                || Error::failed(format!("PVE gave no secret for token {id}")).help(MAY_EXIST);
-            return secret.map(Found::Made).ok_or_else(none);
+            if observer.check_mode() {
+                return Ok(Found::Made(UNKNOWN.to_owned()));
+            }
+            let Some(secret) = done.reply["value"].as_str() else {
+                return Err(
+                    Error::failed(format!("PVE gave no secret for token {id}")).help(MAY_EXIST)
+                );
+            };
+            observer.secret(secret);
+            return Ok(Found::Made(secret.to_owned()));
         }
         if pve.identity() == id && (self.regenerate || self.state == Presence::Absent) {
             return Err(Error::invalid(format!(
                 "pvbook is logged in with {id}, and would lock itself out"
             ))
-            .help("run this task with another login"));
+            .help("run this task with another login")
+            .at("name"));
         }
         let first = pve.disagreement(
             &format!("secret of {id}"),
@@ -227,14 +264,12 @@ impl Module for Token {
             Found::Made(secret) => Ok(self.report(Some(secret)).into()),
             Found::Ownerless => Ok(self.report(None).into()),
             Found::Stale(label, grants) => {
-                let step = Step::api_without_effect(label, Request::delete(self.path()))
+                let token = self.object_id();
+                let request = Request::delete(token.path());
+                let step = Step::api(label, request, Effect::object(token, ObjectChange::Remove))
                     .raced_if("no such token")
                     .wait_before_resending();
-                let (step, lost) = match grants {
-                    Some((lost, rest)) => (step.predicts_fact(acl::ACL, rest), lost),
-                    None => (step, Vec::new()),
-                };
-                let lost = lost.iter().map(|grant| loss(acl::describe(grant)));
+                let lost = grants.iter().map(|grant| loss(grant.to_string()));
                 let diff = Diff::value(
                     format!("token {}: secret", self.id()),
                     Some("(old)".into()),

@@ -1,14 +1,15 @@
 //! `pve_user`, `pve_group` and `pve_role`
 
+use pvbook_cluster::objects::{GROUPS, ObjectChange, ROLES, USERS, field, items};
 use pvbook_converge::{
-    Change, Diff, Error, Module, Observer, Plan, Report, Result, Spec, Step, closest,
+    AtArgument, Change, Diff, Effect, Error, Json, Map, Module, Observer, Plan, Pve, Report,
+    Result, Spec, Step, closest,
 };
-use pvbook_pve::{Request, flag, segment};
+use pvbook_pve::{Request, flag};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::fields::field;
 use super::object::{Kind, Observed, PLAIN, RETURNS};
 use crate::arguments::Presence;
 
@@ -19,17 +20,17 @@ const ACCESS: Kind = Kind {
 
 pub(super) static USER: Kind = Kind {
     noun: "user",
-    list: "/access/users",
-    query: &[("full", "1")],
-    key: "userid",
+    list: USERS,
     sees: Some(("/access/groups", &["User.Modify", "Sys.Audit"])),
     defaults: &[("enable", "1"), ("expire", "0")],
+    added: added_to_user,
+    sets: &["groups"],
     ..ACCESS
 };
 pub(super) static GROUP: Kind = Kind {
     noun: "group",
-    list: "/access/groups",
-    key: "groupid",
+    list: GROUPS,
+    added: |_| json!({ "users": "" }),
     sees: Some((
         "/access/groups/{id}",
         &["Group.Allocate", "User.Modify", "Sys.Audit"],
@@ -39,11 +40,22 @@ pub(super) static GROUP: Kind = Kind {
 };
 pub(super) static ROLE: Kind = Kind {
     noun: "role",
-    list: "/access/roles",
-    key: "roleid",
+    list: ROLES,
+    added: |_| json!({ "privs": "", "special": 0 }),
+    sets: &["privs"],
     writes: Some(("/access", &["Sys.Modify"])),
     ..ACCESS
 };
+
+/// The type of PVE's two built-in realms is their name. That of another is not known without reading the realms.
+fn added_to_user(user: &Json) -> Json {
+    let id = field(user, USERS.key);
+    let realm_type = match id.rsplit_once('@') {
+        Some((_, realm @ ("pam" | "pve"))) => realm,
+        _ => pvbook_converge::UNKNOWN,
+    };
+    json!({ "enable": 1, "expire": 0, "groups": "", "realm-type": realm_type })
+}
 
 /// Returns the realm.
 pub(super) fn check_user(name: &str) -> Result<&str> {
@@ -61,18 +73,16 @@ fn check_plain(what: &str, name: &str) -> Result<()> {
         && name
             .chars()
             .all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
-    good.then_some(()).ok_or_else(|| {
-        Error::invalid(format!("{name:?} is not a valid name for a {what}"))
-            .help("PVE takes letters, digits and `._-`")
-    })
-}
-
-pub(super) fn tokens_path(user: &str) -> String {
-    format!("/access/users/{}/token", segment(user))
+    if good {
+        return Ok(());
+    }
+    let error = Error::invalid(format!("{name:?} is not a valid name for a {what}"));
+    Err(error.help("PVE takes letters, digits and `._-`").at("name"))
 }
 
 pub(super) static USER_SPEC: Spec = Spec::pve::<User>("pve_user")
     .returns(RETURNS)
+    .may_change(|args| USER.may_change(args))
     .refuses(&[(
         "password",
         "use `initial_password`: PVE lets no token change a password, and never shows one",
@@ -130,9 +140,11 @@ impl Module for User {
 
     fn check(&self) -> Result<()> {
         if self.update_password.is_some() && self.initial_password.is_none() {
-            return Err(Error::invalid("`update_password` needs `initial_password`"));
+            return Err(
+                Error::invalid("`update_password` needs `initial_password`").at("update_password")
+            );
         }
-        check_user(&self.name).map(drop)
+        check_user(&self.name).at("name").map(drop)
     }
 
     async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {
@@ -144,7 +156,8 @@ impl Module for User {
                 "pvbook is logged in as {}, and would lock itself out",
                 self.name
             ))
-            .help("run this task with another login"));
+            .help("run this task with another login")
+            .at("name"));
         }
         let fields = json!({
             "password": self.initial_password, "groups": self.groups, "enable": self.enabled, "expire": self.expire,
@@ -164,35 +177,27 @@ impl Module for User {
             return Err(Error::setup(
                 "`update_password: always` needs root@pam's own login, as PVE lets no token set a password",
             )
-            .help("log in with `pve_user: root@pam` and `pve_password`"));
+            .help("log in with `pve_user: root@pam` and `pve_password`").at("update_password"));
         }
-        for group in self
-            .groups
-            .iter()
-            .flatten()
-            .filter(|_| observed.sets("groups").is_some())
-        {
-            GROUP.must_exist(&pve, group.trim()).await?;
+        let groups = self.groups.as_deref().unwrap_or_default();
+        if observed.sets("groups").is_some() {
+            for group in groups {
+                GROUP.must_exist(&pve, group.trim()).await.at("groups")?;
+            }
         }
-        // The right may also be held on one of the user's groups.
-        let group = self
-            .groups
-            .iter()
-            .flatten()
-            .next()
-            .map(|group| format!("/{}", group.trim()));
         if observed.creates() {
-            observed.object.requires.push((
-                format!("/access/groups{}", group.unwrap_or_default()),
-                "User.Modify",
-            ));
+            // The privilege may also be held on one of the user's groups.
+            let path = match groups.first() {
+                Some(group) => format!("/access/groups/{}", group.trim()),
+                None => "/access/groups".to_owned(),
+            };
+            observed.object.requires.push((path, "User.Modify"));
         }
         if observed.creates() || observed.removes() {
             observed.object.requires.push((
                 format!("/access/realm/{}", check_user(&self.name)?),
                 "Realm.AllocateUser",
             ));
-            observed.predicts(tokens_path(&self.name), json!([]));
         }
         Ok((observed, sets_password))
     }
@@ -213,16 +218,17 @@ impl Module for User {
             None,
             Some("(hidden)".into()),
         );
-        let change = Change::new(Report::new().with("object", observed.after()));
-        Ok(change
-            .step(Step::api_without_effect(self.password_label(), request).wait_before_resending())
-            .diff(diff)
-            .into())
+        // No field that PVE shows changes with the password.
+        let effect = Effect::object(observed.object.id.clone(), ObjectChange::Update(Map::new()));
+        let step = Step::api(self.password_label(), request, effect).wait_before_resending();
+        let report = Report::new().with("object", observed.after());
+        Ok(Change::new(report).step(step).diff(diff).into())
     }
 }
 
 pub(super) static GROUP_SPEC: Spec = Spec::pve::<Group>("pve_group")
     .returns(RETURNS)
+    .may_change(|args| GROUP.may_change(args))
     .example("\n- pve_group: { name: ops, comment: Operators }\n");
 
 /// Creates, changes or removes a group of PVE users.
@@ -265,6 +271,7 @@ impl Module for Group {
 
 pub(super) static ROLE_SPEC: Spec = Spec::pve::<Role>("pve_role")
     .returns(RETURNS)
+    .may_change(|args| ROLE.may_change(args))
     .example("\n- pve_role: { name: Operator, privileges: [VM.Audit, VM.PowerMgmt] }\n");
 
 /// Creates, changes or removes a role: a named set of privileges.
@@ -304,35 +311,18 @@ impl Module for Role {
             .forced(self.force)
             .observe(observer)
             .await?;
-        if observed.writes()
-            && observed
-                .current
-                .as_ref()
-                .and_then(|role| role.get("special"))
-                .is_some_and(flag)
-        {
-            return Err(Error::setup(format!(
-                "role {} is built in and cannot be changed",
-                self.name
-            )));
+        let is_built_in = observed
+            .current
+            .as_ref()
+            .is_some_and(|role| flag(&role["special"]));
+        if is_built_in && observed.writes() {
+            let message = format!("role {} is built in and cannot be changed", self.name);
+            return Err(Error::setup(message).at("name"));
         }
-        if let (Some(_), Some(admin)) = (
-            observed.sets("privs"),
-            ROLE.find(&pve, "Administrator").await?,
-        ) {
-            let (all, version) = (field(&admin, "privs"), pve.version().await?);
-            let unknown = privileges
-                .into_iter()
-                .flatten()
-                .filter(|name| !all.split(',').any(|known| known == *name));
-            Error::all(unknown.map(|name| {
-                let guess =
-                    closest(name, all.split(',')).map(|guess| format!("did you mean `{guess}`?"));
-                guess.into_iter().fold(
-                    Error::setup(format!("PVE {version} has no privilege `{name}`")),
-                    Error::help,
-                )
-            }))?;
+        if observed.sets("privs").is_some() {
+            check_privileges(&pve, &privileges.unwrap_or_default())
+                .await
+                .at("privileges")?;
         }
         Ok(observed)
     }
@@ -340,4 +330,26 @@ impl Module for Role {
     fn plan(&self, observed: Observed) -> Result<Plan> {
         observed.plan()
     }
+}
+
+/// The built-in role `Administrator` has every privilege that this release of PVE knows.
+async fn check_privileges(pve: &Pve<'_>, names: &[&str]) -> Result<()> {
+    let Some(administrator) = ROLE.find(pve, "Administrator").await? else {
+        return Ok(());
+    };
+    let known = items(&administrator, "privs");
+    let version = pve.version().await?;
+    let mut errors = Vec::new();
+    for name in names {
+        if known.iter().any(|other| other == name) {
+            continue;
+        }
+        let mut error =
+            Error::setup(format!("PVE {version} has no privilege `{name}`")).about(*name);
+        if let Some(guess) = closest(name, known.iter().map(String::as_str)) {
+            error = error.help(format!("did you mean `{guess}`?"));
+        }
+        errors.push(error);
+    }
+    Error::all(errors)
 }

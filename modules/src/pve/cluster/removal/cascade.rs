@@ -1,100 +1,83 @@
-//! What PVE removes together with an object, for the plan to list and the forecast to know.
+//! What PVE removes together with an object, for the plan to list.
 
-use pvbook_converge::{Diff, Found, Json, Pve, Result};
-use pvbook_pve::segment;
+use pvbook_cluster::objects::{
+    HA_RULES, ObjectId, ObjectList, POOLS, RULES_VERSION, field, items, tokens_path,
+};
+use pvbook_converge::{Diff, Json, Pve, Result};
 
 use super::loss;
-use crate::pve::cluster::fields::{field, rows};
-use crate::pve::cluster::object::Observed;
-use crate::pve::cluster::pool::{Members, POOL};
-use crate::pve::cluster::users::tokens_path;
-use crate::pve::cluster::{acl, firewall_list, ha};
 
-pub(super) async fn add(
+/// `list` is the path of the object's list, in segments.
+pub(super) async fn losses(
     pve: &Pve<'_>,
     list: &[&str],
-    id: &str,
-    object: &Json,
-    observed: &mut Observed,
-) -> Result<()> {
-    let name = observed.object.name.clone();
-    let (mut losses, grants) = match list {
-        ["storage"] => (
-            of_storage(pve, &name, id, object).await?,
-            Some(("path", format!("/storage/{id}"))),
-        ),
-        ["pools"] => (Vec::new(), Some(("path", format!("/pool/{id}")))),
-        ["access", "users"] => (of_user(pve, id).await?, Some(("ugid", id.to_owned()))),
-        ["access", "groups"] => (Vec::new(), Some(("ugid", id.to_owned()))),
-        ["access", "roles"] => (Vec::new(), Some(("roleid", id.to_owned()))),
-        ["access", "users", user, "token"] => {
-            let user = percent_encoding::percent_decode_str(user).decode_utf8_lossy();
-            (Vec::new(), Some(("ugid", format!("{user}!{id}"))))
-        }
-        ["cluster", "ha", "resources"] => (ha::leave_rules(pve, id, observed).await?, None),
-        [.., "firewall", "ipset"] => (of_ip_set(pve, &name, list, id).await?, None),
-        _ => (Vec::new(), None),
+    object: &ObjectId,
+    name: &str,
+    row: &Json,
+) -> Result<Vec<Diff>> {
+    let mut losses = match list {
+        ["storage"] => of_storage(pve, name, &object.id, row).await?,
+        ["access", "users"] => of_user(pve, &object.id).await?,
+        ["cluster", "ha", "resources"] => of_ha_resource(pve, &object.id).await?,
+        [.., "firewall", "ipset"] => of_ip_set(pve, name, object).await?,
+        _ => Vec::new(),
     };
-    if let Some((key, named)) = grants {
-        let (gone, rest) = acl::grants_naming(pve, key, &named).await?;
-        losses.extend(gone.iter().map(|grant| loss(acl::describe(grant))));
-        observed.predicts(acl::ACL, rest);
+    for grant in pve.grants_lost_with(object).await? {
+        losses.push(loss(grant.to_string()));
     }
-    observed.side_effects.extend(losses);
-    Ok(())
+    Ok(losses)
 }
 
-/// The plugins' `on_delete_hook` deletes the secrets, and `remove_storage_access` takes the storage out of pools.
+fn leaves(what: String) -> Diff {
+    Diff::value(what, Some("member".into()), None)
+}
+
+fn sorted_field(rows: &[Json], key: &str) -> Vec<String> {
+    let mut values: Vec<String> = rows.iter().map(|row| field(row, key)).collect();
+    values.sort();
+    values
+}
+
+/// The plugins' `on_delete_hook` deletes the secrets (pve-storage), and `remove_storage_access` takes the storage out
+/// of pools (pve-access-control).
 async fn of_storage(pve: &Pve<'_>, name: &str, id: &str, storage: &Json) -> Result<Vec<Diff>> {
-    let mut secrets: Vec<&str> = match field(storage, "type").as_str() {
+    let mut secrets = match field(storage, "type").as_str() {
         "pbs" | "esxi" => vec!["password"],
         "cifs" if storage.get("username").is_some() => vec!["password"],
         "rbd" | "cephfs" => vec!["keyring"],
         _ => Vec::new(),
     };
-    secrets.extend(
-        ["encryption-key", "master-pubkey"]
-            .into_iter()
-            .filter(|key| storage.get(key).is_some()),
-    );
-    let mut losses: Vec<Diff> = secrets
-        .into_iter()
-        .map(|secret| loss(format!("{name}: {secret}")))
-        .collect();
-    let mut pools: Vec<String> = rows("pools", &*pve.shared_now(POOL.list, &[]).await?)?
-        .iter()
-        .map(|pool| field(pool, POOL.key))
-        .collect();
-    pools.sort();
-    for pool in pools {
-        if Members::of(pve, &pool).await?.storages.contains(id) {
-            losses.push(Diff::value(
-                format!("pool {pool}: {name}"),
-                Some("member".into()),
-                None,
-            ));
+    for key in ["encryption-key", "master-pubkey"] {
+        if storage.get(key).is_some() {
+            secrets.push(key);
+        }
+    }
+    let mut losses = Vec::new();
+    for secret in secrets {
+        losses.push(loss(format!("{name}: {secret}")));
+    }
+    for pool in sorted_field(&pve.objects(POOLS).await?, POOLS.key) {
+        if pve.pool_storages(&pool).await?.contains(id) {
+            losses.push(leaves(format!("pool {pool}: {name}")));
         }
     }
     Ok(losses)
 }
 
-/// `delete_user` also deletes the user's second factors, and the password of a user of the `pve` realm.
+/// PVE also deletes the user's second factors, and the password of a user of the `pve` realm (pve-access-control,
+/// `delete_user` in `API2/User.pm`).
 async fn of_user(pve: &Pve<'_>, id: &str) -> Result<Vec<Diff>> {
-    let tokens = match pve.shared_now(&tokens_path(id), &[]).await {
-        Err(error) if error.is_forbidden() || error.pve_said("no such user") => {
-            Json::Array(Vec::new()).into()
-        }
+    let tokens = match pve
+        .objects(ObjectList::new(&tokens_path(id), "tokenid"))
+        .await
+    {
+        Err(error) if error.is_forbidden() || error.pve_said("no such user") => Vec::new(),
         tokens => tokens?,
     };
-    let mut names: Vec<String> = rows("tokens", &tokens)?
-        .iter()
-        .map(|token| field(token, "tokenid"))
-        .collect();
-    names.sort();
-    let mut losses: Vec<Diff> = names
-        .iter()
-        .map(|token| loss(format!("token {id}!{token}")))
-        .collect();
+    let mut losses = Vec::new();
+    for token in sorted_field(&tokens, "tokenid") {
+        losses.push(loss(format!("token {id}!{token}")));
+    }
     let login = if id.ends_with("@pve") {
         "any password and second factors"
     } else {
@@ -104,28 +87,34 @@ async fn of_user(pve: &Pve<'_>, id: &str) -> Result<Vec<Diff>> {
     Ok(losses)
 }
 
-async fn of_ip_set(pve: &Pve<'_>, name: &str, list: &[&str], id: &str) -> Result<Vec<Diff>> {
-    let tail = format!("ipset/{}", segment(id));
-    let reply = match list {
-        ["nodes", _, _, vmid, ..] => match pve.guest(vmid.parse()?).await? {
-            Found::Guest(guest) => firewall_list(pve, &guest, &tail).await,
-            _ => return Ok(Vec::new()),
-        },
-        _ => {
-            pve.shared_now(&format!("/cluster/firewall/{tail}"), &[])
-                .await
+/// From PVE 9, removing a resource takes it out of every rule, and removes each rule that this leaves empty
+/// (pve-ha-manager, `delete_service_from_config`).
+async fn of_ha_resource(pve: &Pve<'_>, id: &str) -> Result<Vec<Diff>> {
+    if pve.version().await? < RULES_VERSION {
+        return Ok(Vec::new());
+    }
+    let mut rules = pve.objects(HA_RULES).await?;
+    rules.sort_by_key(|rule| field(rule, HA_RULES.key));
+    let mut diffs = Vec::new();
+    for rule in rules {
+        let name = format!("HA rule {}", field(&rule, HA_RULES.key));
+        let members = items(&rule, "resources");
+        if members == [id] {
+            diffs.push(loss(name));
+        } else if members.iter().any(|member| member == id) {
+            diffs.push(leaves(format!("{name}: {id}")));
         }
-    };
-    let entries = match reply {
+    }
+    Ok(diffs)
+}
+
+async fn of_ip_set(pve: &Pve<'_>, name: &str, set: &ObjectId) -> Result<Vec<Diff>> {
+    let entries = match pve.objects(ObjectList::new(&set.path(), "cidr")).await {
         // It has gone since it was listed, as when an unanswered removal lands.
-        Err(error) if error.pve_said("no such IPSet") => return Ok(Vec::new()),
+        Err(error) if error.pve_said("no such IPSet") => Vec::new(),
         entries => entries?,
     };
-    let mut addresses: Vec<String> = rows("an IP set", &entries)?
-        .iter()
-        .map(|entry| field(entry, "cidr"))
-        .collect();
-    addresses.sort();
+    let addresses = sorted_field(&entries, "cidr");
     Ok(addresses
         .iter()
         .map(|address| loss(format!("{name}: {address}")))

@@ -9,7 +9,6 @@ use pvbook_pve::{Version, Vmid, segment};
 use super::Usage;
 use crate::pve::cluster::fields::field;
 use crate::pve::cluster::firewall_group::{SECURITY_GROUP, group_path};
-use crate::pve::cluster::firewall_list;
 use crate::pve::cluster::sdn::VNET;
 
 const VNET_RULES: Version = Version::new(8, 3);
@@ -149,8 +148,8 @@ impl Usage {
             "the cluster".to_owned(),
             "/cluster/firewall/rules".to_owned(),
         )];
-        for group in self.read(pve, SECURITY_GROUP.list).await? {
-            let name = field(&group, SECURITY_GROUP.key);
+        for group in self.read(pve, SECURITY_GROUP.list.path).await? {
+            let name = field(&group, SECURITY_GROUP.list.key);
             lists.push((format!("security group {name}"), group_path(&name)));
         }
         for node in pve.nodes().await? {
@@ -165,8 +164,8 @@ impl Usage {
             }
         }
         if pve.version().await? >= VNET_RULES {
-            for vnet in self.read(pve, VNET.list).await? {
-                let name = field(&vnet, VNET.key);
+            for vnet in self.read(pve, VNET.list.path).await? {
+                let name = field(&vnet, VNET.list.key);
                 let is_removed = matches!(reference, Reference::Vnet(removed) if *removed == name);
                 if !is_removed {
                     lists.push((
@@ -190,10 +189,8 @@ impl Usage {
     }
 
     async fn guest_rows(&mut self, pve: &Pve<'_>, guest: &Guest, list: &str) -> Result<Vec<Json>> {
-        self.rows(
-            &guest.path(&format!("/firewall/{list}")),
-            firewall_list(pve, guest, list).await,
-        )
+        self.read(pve, &guest.path(&format!("/firewall/{list}")))
+            .await
     }
 
     async fn add_of_guest(

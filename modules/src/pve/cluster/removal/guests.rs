@@ -3,11 +3,12 @@
 use std::collections::BTreeSet;
 
 use futures_util::future::join_all;
-use pvbook_converge::{Found, Guest, GuestKind, Pve, Result};
-use pvbook_pve::{NodeName, Vmid};
+use pvbook_cluster::guest::listing::{AllGuests, ListedConfig, ListedGuest};
+use pvbook_cluster::objects::ObjectList;
+use pvbook_converge::{Found, Guest, Json, Pve, Result};
+use pvbook_pve::NodeName;
 
 use super::Usage;
-use crate::pve::cluster::fields::field;
 
 /// The values in a setting, without their keys. Those that are volumes have the form `STORAGE:NAME`.
 pub(super) fn volumes(setting: &str) -> impl Iterator<Item = &str> {
@@ -26,84 +27,74 @@ pub(super) fn settings(guest: &Guest) -> impl Iterator<Item = (&String, &String)
 }
 
 impl Usage {
-    /// The guests that can be read, on `only` or on any node, each without its config.
+    /// The guests that can be read, on `only` or on any node.
     pub(super) async fn listed_guests(
         &mut self,
         pve: &Pve<'_>,
         only: Option<&NodeName>,
-    ) -> Result<Vec<Guest>> {
+    ) -> Result<Vec<ListedGuest>> {
         // No guest has the id 0, so only a grant that covers every guest covers that one.
         if !pve.may("/vms/0", "VM.Audit").await? {
             self.gaps
                 .push("seeing all guests takes VM.Audit on /vms".to_owned());
         }
         let nodes = pve.nodes().await?;
-        let listed = pve
-            .shared_now("/cluster/resources", &[("type", "vm")])
-            .await;
         let mut guests = Vec::new();
-        for row in self.rows("/cluster/resources", listed)? {
-            let (vmid, node): (Vmid, NodeName) =
-                (field(&row, "vmid").parse()?, field(&row, "node").parse()?);
-            if only.is_some_and(|only| *only != node) {
+        for guest in self
+            .rows("/cluster/resources", pve.read(AllGuests).await)?
+            .into_values()
+        {
+            if only.is_some_and(|only| *only != guest.node) {
                 continue;
             }
-            if !nodes
+            if nodes
                 .iter()
-                .any(|listed| listed.name == node && listed.online)
+                .any(|node| node.name == guest.node && node.online)
             {
-                self.gaps
-                    .push(format!("node {node} is offline, and has guests"));
-                continue;
-            }
-            let kind = if field(&row, "type") == "lxc" {
-                GuestKind::Container
+                guests.push(guest);
             } else {
-                GuestKind::Vm
-            };
-            guests.push(Guest::new(kind, vmid, node));
+                self.gaps
+                    .push(format!("node {} is offline, and has guests", guest.node));
+            }
         }
         Ok(guests)
     }
 
-    /// The guests that have `text` anywhere in the list at `tail` below their path, and those that a forecast has
-    /// changed. Each is then read by itself, so that the forecast has the last word.
+    /// The guests that have `text` anywhere in the list at `tail` below their path.
     pub(super) async fn suspects(
         &mut self,
         pve: &Pve<'_>,
-        listed: &[Guest],
+        listed: &[ListedGuest],
         tail: &str,
         text: &str,
     ) -> Result<Vec<Guest>> {
-        let paths: Vec<String> = listed.iter().map(|guest| guest.path(tail)).collect();
-        let replies = join_all(paths.iter().map(|path| pve.shared_now(path, &[]))).await;
-        let mut ids = BTreeSet::new();
+        let paths: Vec<String> = listed
+            .iter()
+            .map(|guest| guest.guest().path(tail))
+            .collect();
+        let replies = join_all(
+            paths
+                .iter()
+                .map(|path| pve.objects(ObjectList::new(path, ""))),
+        )
+        .await;
+        let text = text.to_lowercase();
+        let mut suspects = Vec::new();
         for ((guest, path), reply) in listed.iter().zip(&paths).zip(replies) {
             let has_moved = reply
                 .as_ref()
                 .is_err_and(|error| error.pve().is_some_and(|pve| pve.is_missing_guest()));
-            let rows = serde_json::Value::from(self.rows(path, reply)?);
-            if has_moved
-                || rows
-                    .to_string()
-                    .to_lowercase()
-                    .contains(&text.to_lowercase())
+            let rows = Json::from(self.rows(path, reply)?);
+            if (has_moved || rows.to_string().to_lowercase().contains(&text))
+                && let Found::Guest(guest) | Found::Unnamed(guest) = pve.guest(guest.vmid).await?
             {
-                ids.insert(guest.vmid);
-            }
-        }
-        for node in pve.nodes().await? {
-            ids.extend(pve.foreseen_on(&node.name));
-        }
-        let mut suspects = Vec::new();
-        for vmid in ids {
-            if let Found::Guest(guest) | Found::Unnamed(guest) = pve.guest(vmid).await? {
                 suspects.push(*guest);
             }
         }
         Ok(suspects)
     }
 
+    /// The guests that have `text` in one of their settings.
     pub(super) async fn guests_mentioning(
         &mut self,
         pve: &Pve<'_>,
@@ -111,9 +102,17 @@ impl Usage {
         only: Option<&NodeName>,
     ) -> Result<Vec<Guest>> {
         let listed = self.listed_guests(pve, only).await?;
-        let mut suspects = self.suspects(pve, &listed, "/pending", text).await?;
-        suspects.retain(|guest| only.is_none_or(|only| *only == guest.node));
-        Ok(suspects)
+        let configs = join_all(listed.iter().map(|guest| pve.read(ListedConfig(guest)))).await;
+        let mut guests = Vec::new();
+        for (listed, config) in listed.iter().zip(configs) {
+            if let Some(guest) = self.rows(&listed.guest().path("/pending"), config)?
+                && only.is_none_or(|only| *only == guest.node)
+                && settings(&guest).any(|(_, value)| value.contains(text))
+            {
+                guests.push(guest);
+            }
+        }
+        Ok(guests)
     }
 
     /// Adds each setting of the guest that `uses` picks by its key and its value.

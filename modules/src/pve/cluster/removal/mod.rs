@@ -8,12 +8,11 @@ mod firewall;
 mod guests;
 mod network;
 
-use pvbook_converge::{Diff, Error, ErrorKind, Guest, Json, Pve, Result};
+use pvbook_cluster::objects::{
+    BACKUP_JOBS, HA_RESOURCES, ObjectId, ObjectList, POOLS, field, items,
+};
+use pvbook_converge::{Diff, Error, ErrorKind, Found, Guest, Json, Pve, Result};
 use pvbook_pve::NodeName;
-
-use super::fields::{field, rows};
-use super::object::{Kind, Observed};
-use super::users::USER;
 
 /// How many users of an object an error names.
 const NAMED_USERS: usize = 5;
@@ -69,10 +68,10 @@ impl Usage {
         }
     }
 
-    /// The rows of a list. One that is out of the login's sight or reach leaves a gap.
-    fn rows(&mut self, path: &str, reply: Result<std::rc::Rc<Json>>) -> Result<Vec<Json>> {
+    /// What was read at `path`. If that is out of the login's sight or reach, it is empty and leaves a gap.
+    fn rows<T: Default>(&mut self, path: &str, reply: Result<T>) -> Result<T> {
         match reply {
-            Ok(listed) => return Ok(rows(path, &listed)?.to_vec()),
+            Ok(rows) => return Ok(rows),
             Err(error) if error.is_forbidden() => {
                 self.gaps.push(format!("this login may not read {path}"))
             }
@@ -83,15 +82,15 @@ impl Usage {
             Err(error) if error.pve().is_some_and(|pve| pve.is_missing_guest()) => {}
             Err(error) => return Err(error),
         }
-        Ok(Vec::new())
+        Ok(T::default())
     }
 
     async fn read(&mut self, pve: &Pve<'_>, path: &str) -> Result<Vec<Json>> {
-        self.rows(path, pve.shared_now(path, &[]).await)
+        self.rows(path, pve.objects(ObjectList::new(path, "")).await)
     }
 
     async fn add_backup_jobs(&mut self, pve: &Pve<'_>, uses: impl Fn(&Json) -> bool) -> Result<()> {
-        for job in self.read(pve, "/cluster/backup").await? {
+        for job in self.rows(BACKUP_JOBS.path, pve.objects(BACKUP_JOBS).await)? {
             if uses(&job) {
                 self.users.push(format!("backup job {}", field(&job, "id")));
             }
@@ -116,34 +115,20 @@ impl Usage {
             .await
     }
 
-    async fn add_members(&mut self, pve: &Pve<'_>, id: &str, group: &Json) -> Result<()> {
-        let mut members: Vec<String> = field(group, "users")
-            .split_terminator(',')
-            .map(str::to_owned)
-            .collect();
-        // A forecast knows of changed memberships only from the list of users.
-        if let Some(foreseen) = pve.fact(USER.list) {
-            let is_member =
-                |user: &&Json| field(user, "groups").split(',').any(|group| group == id);
-            members = rows("users", &foreseen)?
-                .iter()
-                .filter(is_member)
-                .map(|user| field(user, USER.key))
-                .collect();
-        }
+    fn add_members(&mut self, group: &Json) {
+        let mut members = items(group, "users");
         members.sort();
         self.users
             .extend(members.iter().map(|user| format!("user {user}")));
-        Ok(())
     }
 
-    async fn add_grants_of_role(&mut self, pve: &Pve<'_>, role: &str) -> Result<()> {
+    async fn add_grants_of_role(&mut self, pve: &Pve<'_>, role: &ObjectId) -> Result<()> {
         if !pve.may("/access", "Sys.Audit").await? {
             self.gaps
                 .push("seeing all grants takes Sys.Audit on /access".to_owned());
         }
-        let grants = super::acl::grants_naming(pve, "roleid", role).await?.0;
-        self.users.extend(grants.iter().map(super::acl::describe));
+        let grants = pve.grants_lost_with(role).await?;
+        self.users.extend(grants.iter().map(ToString::to_string));
         Ok(())
     }
 }
@@ -161,7 +146,8 @@ fn listing(users: &[String]) -> String {
     }
 }
 
-async fn usage(pve: &Pve<'_>, list: &[&str], id: &str, object: &Json) -> Result<Usage> {
+async fn usage(pve: &Pve<'_>, list: &[&str], object: &ObjectId, row: &Json) -> Result<Usage> {
+    let id = object.id.as_str();
     let mut usage = Usage::default();
     match list {
         ["storage"] => usage.add_storage_users(pve, id).await?,
@@ -170,11 +156,11 @@ async fn usage(pve: &Pve<'_>, list: &[&str], id: &str, object: &Json) -> Result<
                 .add_backup_jobs(pve, |job| field(job, "pool") == id)
                 .await?
         }
-        ["access", "groups"] => usage.add_members(pve, id, object).await?,
-        ["access", "roles"] => usage.add_grants_of_role(pve, id).await?,
+        ["access", "groups"] => usage.add_members(row),
+        ["access", "roles"] => usage.add_grants_of_role(pve, object).await?,
         ["cluster", "sdn", "vnets"] => usage.add_vnet_users(pve, id).await?,
         ["cluster", "sdn", "vnets", vnet, "subnets"] => {
-            usage.add_subnet_users(pve, vnet, object).await?
+            usage.add_subnet_users(pve, vnet, row).await?
         }
         ["cluster", "firewall", kind] => usage.add_cluster_firewall_users(pve, kind, id).await?,
         ["nodes", _, "qemu" | "lxc", vmid, "firewall", kind] => {
@@ -189,59 +175,92 @@ async fn usage(pve: &Pve<'_>, list: &[&str], id: &str, object: &Json) -> Result<
 }
 
 /// What PVE itself will not leave without the object, so that `force` is no way past it.
-async fn dependents(pve: &Pve<'_>, list: &[&str], id: &str) -> Result<Vec<String>> {
-    let (kind, path, reference): (&Kind, String, &str) = match list {
-        ["cluster", "sdn", "zones"] => {
-            (&super::sdn::VNET, super::sdn::VNET.list.to_owned(), "zone")
-        }
-        ["cluster", "sdn", "vnets"] => (&super::sdn::SUBNET, super::sdn::subnets_path(id), ""),
-        ["cluster", "ha", "groups"] => (
-            &super::ha::RESOURCE,
-            super::ha::RESOURCE.list.to_owned(),
-            "group",
+async fn dependents(pve: &Pve<'_>, list: &[&str], object: &ObjectId) -> Result<Vec<String>> {
+    let subnets = format!("{}/subnets", object.path());
+    // With the field by which they name the object, unless they are listed below it.
+    let (noun, others, reference) = match list {
+        ["cluster", "sdn", "zones"] => (
+            "vnet",
+            ObjectList::new("/cluster/sdn/vnets", "vnet"),
+            Some("zone"),
         ),
+        ["cluster", "sdn", "vnets"] => ("subnet", ObjectList::new(&subnets, "cidr"), None),
+        ["cluster", "ha", "groups"] => ("HA resource", HA_RESOURCES, Some("group")),
         _ => return Ok(Vec::new()),
     };
-    let listed = match pve.shared_now(&path, &[]).await {
+    let rows = match pve.objects(others).await {
         // The vnet has gone since it was listed, as when an unanswered removal lands.
-        Err(error) if error.pve_said("does not exist") => return Ok(Vec::new()),
-        listed => listed?,
+        Err(error) if error.pve_said("does not exist") => Vec::new(),
+        rows => rows?,
     };
     let mut found = Vec::new();
-    for row in rows(&path, &listed)? {
-        let key = field(row, kind.key);
-        if (reference.is_empty() || field(row, reference) == id) && !super::ha::has_left(pve, &key)
-        {
-            found.push(format!("{} {key}", kind.noun));
+    for row in rows {
+        if reference.is_none_or(|key| field(&row, key) == object.id) {
+            found.push(format!("{noun} {}", field(&row, others.key)));
         }
     }
     found.sort();
     Ok(found)
 }
 
-/// Refuses the removal if the object is in use, and otherwise adds all that goes with it to the plan.
-pub(super) async fn prepare(pve: &Pve<'_>, observed: &mut Observed) -> Result<()> {
-    let (object, current) = (
-        &observed.object,
-        observed.current.clone().unwrap_or_default(),
-    );
-    let (path, id) = (object.list.clone(), object.id.clone());
-    let list: Vec<&str> = path.split('/').skip(1).collect();
-    let dependents = dependents(pve, &list, &id).await?;
+/// PVE removes a pool only when it has no members and no pools within it (pve-manager, `delete_pool` in
+/// `API2/Pool.pm`).
+async fn check_pool_is_empty(pve: &Pve<'_>, pool: &str) -> Result<()> {
+    let mut held = Vec::new();
+    for other in pve.cached_objects(POOLS).await? {
+        let other = field(&other, POOLS.key);
+        if other.starts_with(&format!("{pool}/")) {
+            held.push(format!("pool {other}"));
+        }
+    }
+    held.sort();
+    for storage in pve.pool_storages(pool).await? {
+        held.push(format!("storage {storage}"));
+    }
+    for vmid in pve.pool_guests(pool).await? {
+        if held.len() >= NAMED_USERS {
+            break;
+        }
+        // PVE does not count a member whose guest is gone.
+        if !matches!(pve.guest(vmid).await, Ok(Found::Absent)) {
+            held.push(format!("guest {vmid}"));
+        }
+    }
+    if held.is_empty() {
+        return Ok(());
+    }
+    let error = Error::setup(format!(
+        "pool {pool} is not empty: it has {}",
+        held.join(", ")
+    ));
+    Err(error.help("take them out first, with `pve_pool_member` and `state: absent`"))
+}
+
+/// Refuses the removal if the object is in use, and otherwise returns all that goes with it.
+pub(super) async fn prepare(
+    pve: &Pve<'_>,
+    object: &ObjectId,
+    name: &str,
+    row: &Json,
+    force: bool,
+) -> Result<Vec<Diff>> {
+    let list: Vec<&str> = object.list.split('/').skip(1).collect();
+    let dependents = dependents(pve, &list, object).await?;
     if !dependents.is_empty() {
-        return Err(Error::setup(format!(
-            "{} is in use: {}",
-            object.name,
-            listing(&dependents)
-        ))
-        .help("change or remove those first"));
+        let error = Error::setup(format!("{name} is in use: {}", listing(&dependents)));
+        return Err(error.help("change or remove those first"));
     }
-    if !object.force {
-        usage(pve, &list, &id, &current)
-            .await?
-            .refuse_removal(&object.name)?;
+    if !force {
+        usage(pve, &list, object, row).await?.refuse_removal(name)?;
     }
-    cascade::add(pve, &list, &id, &current, observed).await
+    if object.is_in(POOLS) {
+        match check_pool_is_empty(pve, &object.id).await {
+            // It has gone since it was listed, as when an unanswered removal lands.
+            Err(error) if error.pve_said("does not exist") => {}
+            checked => checked?,
+        }
+    }
+    cascade::losses(pve, &list, object, name, row).await
 }
 
 /// The line of a plan for something that goes with a removed object.

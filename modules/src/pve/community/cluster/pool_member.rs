@@ -6,7 +6,6 @@ use serde::Deserialize;
 use serde_json::json;
 
 use crate::arguments::{Presence, refuse_if};
-use crate::pve::cluster::Members;
 use crate::pve::community::{Adapter, Api, COLLECTIONS};
 
 pub(super) static SPEC: Spec = Spec::pve::<PoolMember>("proxmox_pool_member")
@@ -148,13 +147,13 @@ impl PoolMember {
             );
             storages.extend(storage.clone());
         }
-        let held = Members::of(&adapter.pve, &self.poolid).await?;
-        let held = held
-            .guests
+        let held_guests = adapter.pve.pool_guests(&self.poolid).await?;
+        let held_storages = adapter.pve.pool_storages(&self.poolid).await?;
+        let held = held_guests
             .iter()
             .map(|vmid| (MemberType::Vm, vmid.to_string()))
             .chain(
-                held.storages
+                held_storages
                     .iter()
                     .map(|id| (MemberType::Storage, id.clone())),
             );

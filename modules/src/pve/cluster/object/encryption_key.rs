@@ -4,10 +4,10 @@
 //! sent, and no earlier backup can be read after that (pve-storage, `PBSPlugin.pm`). The storage's definition shows
 //! the key's fingerprint, or 1 for a key that has none.
 
+use pvbook_cluster::objects::field;
 use pvbook_converge::{Diff, Error, Impact, Json, Result};
 
-use super::fields::field;
-use super::object::Observed;
+use super::Observed;
 
 pub(super) const FIELD: &str = "encryption-key";
 /// Has PVE make a key.
@@ -31,18 +31,28 @@ fn fingerprint(key: &str) -> Result<String> {
 }
 
 fn require_consent(observed: &Observed, deed: &str) -> Result<()> {
-    let (name, id) = (&observed.object.name, &observed.object.id);
+    let (name, id) = (&observed.object.name, &observed.object.id.id);
     if observed.object.may_discard_key {
         return Ok(());
     }
-    Err(Error::setup(format!("{deed} {name} deletes its encryption key, without which its backups cannot be read"))
-        .help(format!(
-            "keep a copy of /etc/pve/priv/storage/{id}.enc, then give `pve_storage` `discard_encryption_key: true`"
-        )))
+    let message = format!(
+        "{deed} {name} deletes its encryption key, without which its backups cannot be read"
+    );
+    let help = format!(
+        "keep a copy of /etc/pve/priv/storage/{id}.enc, then give `pve_storage` `discard_encryption_key: true`"
+    );
+    Err(Error::setup(message)
+        .help(help)
+        .at(observed.object.id_argument))
 }
 
 /// Decides what becomes of the key. `wanted` is the task's, if it gives one; empty text asks for none.
-pub(super) fn settle(observed: &mut Observed, wanted: Option<String>) -> Result<()> {
+/// `has_written` says that the task has created or updated the storage, or may have.
+pub(super) fn settle(
+    observed: &mut Observed,
+    wanted: Option<String>,
+    has_written: bool,
+) -> Result<()> {
     let present = observed
         .current
         .as_ref()
@@ -57,13 +67,10 @@ pub(super) fn settle(observed: &mut Observed, wanted: Option<String>) -> Result<
     let after = match wanted.trim() {
         "" => None,
         AUTOGEN => present.clone().or(Some(NO_FINGERPRINT.to_owned())),
-        key => Some(fingerprint(key)?),
+        key => Some(fingerprint(key).map_err(|error| observed.object.blame(error, FIELD))?),
     };
     if after == present {
-        if present.as_deref() == Some(NO_FINGERPRINT)
-            && wanted.trim() != AUTOGEN
-            && !observed.object.has_written
-        {
+        if present.as_deref() == Some(NO_FINGERPRINT) && wanted.trim() != AUTOGEN && !has_written {
             let name = &observed.object.name;
             let warning = format!(
                 "{name} keeps its encryption key, which has no fingerprint to compare with the task's"

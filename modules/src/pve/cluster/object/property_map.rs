@@ -6,7 +6,7 @@
 use pvbook_converge::{Json, Map};
 use serde_json::json;
 
-use super::fields::{is_empty, same, wire};
+use crate::pve::cluster::fields::{is_empty, same, wire};
 
 const RETENTION: &str = "prune-backups";
 const KEEP_ALL: &str = "keep-all";
@@ -33,7 +33,7 @@ pub(super) fn merged(name: &str, given: &Map, current: Option<&Json>) -> Json {
 }
 
 /// The keys of a field as PVE returns it: parsed, or as text. `None` for text with a value that does not name its key.
-fn properties(current: &Json) -> Option<Map> {
+pub(super) fn properties(current: &Json) -> Option<Map> {
     let mut properties = Map::new();
     if let Json::Object(parsed) = current {
         for (key, value) in parsed {
