@@ -8,7 +8,7 @@ use std::rc::Rc;
 
 use indexmap::IndexMap;
 use minijinja::Value;
-use pvbook_converge::UNKNOWN;
+use pvbook_converge::{STAND_IN, UNKNOWN};
 
 use super::compile::{self, Dialect};
 use super::error::{Among, Class, Error, Fault, Missing, Res, deferred, defined, fail, is_missing};
@@ -28,6 +28,8 @@ pub type ScopeId = usize;
 pub struct Evaluation {
     pub simulated: bool,
     pub forecasting: bool,
+    /// An expression such as a `when` is being evaluated, and not a value that is passed on.
+    is_expression: Cell<bool>,
     scopes: RefCell<Vec<Rc<dyn Scope>>>,
     hosts: RefCell<HashMap<String, ScopeId>>,
     scope: Cell<ScopeId>,
@@ -217,7 +219,11 @@ impl Evaluation {
 
     fn data(&self, name: &str, value: &Value, path: &[Value]) -> Res {
         let value = python::descend(value, path)?;
-        if self.forecasting && value.as_str().is_some_and(|text| text.contains(UNKNOWN)) {
+        // A volume whose name is not known yet can be given to a task, but nothing can be decided by that name.
+        let is_unknown = |text: &str| {
+            text.contains(UNKNOWN) || (self.is_expression.get() && text.contains(STAND_IN))
+        };
+        if self.forecasting && value.as_str().is_some_and(is_unknown) {
             let reason = format!("it reads a part of `{name}` that only a run can tell");
             return Err(Fault::new(Class::Undetermined, Diagnostic::new(reason)));
         }
@@ -364,6 +370,9 @@ impl Evaluation {
     pub fn text(&self, text: &str, dialect: Dialect, holder: &Span, scope: ScopeId) -> Res {
         if dialect == Dialect::Value && !is_template(text) {
             return Ok(text.into());
+        }
+        if dialect == Dialect::Expression {
+            self.is_expression.set(true);
         }
         if self.resolving.borrow().is_empty() {
             // Two arguments that use one `random` variable get a value each, as in Ansible.

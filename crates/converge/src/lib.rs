@@ -22,6 +22,7 @@ pub use module::Module;
 pub use observer::Observer;
 pub use outcome::{Fate, Outcome, Status};
 pub use plan::{Change, Diff, Impact, Plan, Report, UNFINISHED};
+pub use pvbook_cluster::volume::STAND_IN;
 pub use pvbook_cluster::{
     AtArgument, Blame, Copies, Done, Effect, Error, ErrorKind, Found, Guest, GuestKind, Intent,
     Json, Map, NewGuest, Node, NodeFile, Power, PowerState, Progress, Pve, Result, Scope, Selector,

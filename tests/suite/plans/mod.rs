@@ -12,3 +12,4 @@ mod scenario;
 mod shrink;
 mod situations;
 mod trial;
+mod volumes;

@@ -7,10 +7,11 @@ use super::trial::{Bench, Reach, Setting, Trial};
 use crate::fleet::lab::Lab;
 use crate::fleet::rollout::copy_example;
 
-const WITH_DB: &str = "guests: [{vmid: 120, name: db, node: pve1, config: {scsi0: 'ceph:8'}}]";
+pub(super) const WITH_DB: &str =
+    "guests: [{vmid: 120, name: db, node: pve1, config: {scsi0: 'ceph:8'}}]";
 
 /// The inventory has one host, `db`, which is VM 120.
-fn bench(cluster: &str) -> Bench {
+pub(super) fn bench(cluster: &str) -> Bench {
     Bench::new(&Setting {
         reach: Reach::Embedded,
         cluster: cluster.to_owned(),
@@ -19,7 +20,7 @@ fn bench(cluster: &str) -> Bench {
 }
 
 /// Errors are ignored, so that the check before the play leaves each task to fail in its own turn.
-fn play(tasks: &[&str]) -> String {
+pub(super) fn play(tasks: &[&str]) -> String {
     let tasks: Vec<_> = tasks.iter().map(|task| format!("    - {task}\n")).collect();
     format!(
         "- hosts: db\n  gather_facts: false\n  ignore_errors: true\n  tasks:\n{}",
@@ -29,7 +30,7 @@ fn play(tasks: &[&str]) -> String {
 
 /// Plans and runs the playbook, which must agree, and checks the status that the plan gives each task.
 #[track_caller]
-fn check(bench: &Bench, playbook: &str, statuses: &str) -> Trial {
+pub(super) fn check(bench: &Bench, playbook: &str, statuses: &str) -> Trial {
     let trial = bench.plan_and_run(playbook);
     let found = mismatches(&trial);
     assert!(found.is_empty(), "{found:#?}");
@@ -42,7 +43,7 @@ fn check(bench: &Bench, playbook: &str, statuses: &str) -> Trial {
     trial
 }
 
-fn last_result(trial: &Trial) -> Value {
+pub(super) fn last_result(trial: &Trial) -> Value {
     trial.plan.tasks().pop().unwrap().result
 }
 

@@ -270,12 +270,15 @@ impl Image {
 
         if inputs.known && unread == ["vendor"] && inputs.vendor_edit.is_none() {
             inputs.warnings.push(format!(
-                "only the vendor data of {guest} changed, which keeps its instance-id: a guest that has booted does not redo its first-boot work"
+                "only the vendor data of {guest} changed, which keeps its instance-id: a guest \
+                 that has booted does not redo its first-boot work"
             ));
         }
         if inputs.node_dns_changed && !inputs.stale.contains(&"network") {
             inputs.warnings.push(format!(
-                "{guest} takes its DNS settings from {}, where they are no longer the same, and gets them at its next start; with its own `nameserver` and `searchdomain` it would not depend on its node",
+                "{guest} takes its DNS settings from {}, where they are no longer the same, and \
+                 gets them at its next start; with its own `nameserver` and `searchdomain` it \
+                 would not depend on its node",
                 guest.node
             ));
         }

@@ -110,7 +110,8 @@ impl Module for CloudinitRegen {
                 let unseen =
                     delivery::may_be_unseen(&guest, &drive.slot) && self.move_drive != Some(false);
                 let problem = format!(
-                    "{guest} boots with OVMF and has its cloud-init drive at {}, where some cloud images miss it",
+                    "{guest} boots with OVMF and has its cloud-init drive at {}, where some cloud \
+                     images miss it",
                     drive.slot
                 );
                 let moves = match self.move_drive {
@@ -130,7 +131,8 @@ impl Module for CloudinitRegen {
                         .filter(|id| drive.storage() != Some(id))
                     {
                         inputs.warnings.push(format!(
-                            "the cloud-init drive of {guest} is {}, which is not on `{wanted}`; after `vm_config: {{ delete: {} }}` a new one is made there",
+                            "the cloud-init drive of {guest} is {}, which is not on `{wanted}`; \
+                             after `vm_config: {{ delete: {} }}` a new one is made there",
                             drive.volume(),
                             drive.slot
                         ));
@@ -140,7 +142,8 @@ impl Module for CloudinitRegen {
                 }
                 if pve.power(&guest).await?.running {
                     return Err(Error::setup(problem).help(
-                        "stop it first, so that the drive can move to SCSI; or if the guest does see it, set `move_drive: false`",
+                        "stop it first, so that the drive can move to SCSI; or if the guest does \
+                         see it, set `move_drive: false`",
                     ));
                 }
                 observer.pin("storage", || Ok(drive.storage().into()))?;

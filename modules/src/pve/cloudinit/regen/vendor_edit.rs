@@ -125,10 +125,12 @@ fn is_empty_cloud_config(observer: &Observer, text: &str) -> bool {
 /// record, so for that this returns a warning. `meta` says where the task's user can set an instance-id.
 pub(crate) async fn not_repeated(pve: &Pve<'_>, guest: &Guest, meta: &str) -> Result<String> {
     let problem = Error::setup(format!(
-        "the new vendor data of {guest} keeps its instance-id, so a guest that has booted does not do its first-boot work, such as `packages` and `runcmd`"
+        "the new vendor data of {guest} keeps its instance-id, so a guest that has booted does \
+         not do its first-boot work, such as `packages` and `runcmd`"
     ))
     .help(format!(
-        "to have the guest redo its first boot, give it a new `instance-id` in {meta}; if the edit is meant only for new VMs, set `keep_instance: true`"
+        "to have the guest redo its first boot, give it a new `instance-id` in {meta}; if the \
+         edit is meant only for new VMs, set `keep_instance: true`"
     ));
     if pve.power(guest).await?.running {
         Err(problem)

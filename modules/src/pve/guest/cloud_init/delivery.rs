@@ -124,11 +124,14 @@ impl Obstacle {
                 "run `cloudinit_iso` for this VM after its settings are changed and before it is started",
             ),
             Self::FixedInstanceId => (
-                "its meta data keeps the instance-id, and cloud-init applies users, keys and addresses only to a new instance",
-                "change the instance-id too and run `cloudinit_regen` or `cloudinit_iso`, or give that task `keep_instance: true`",
+                "its meta data keeps the instance-id, and cloud-init applies users, keys and \
+                 addresses only to a new instance",
+                "change the instance-id too and run `cloudinit_regen` or `cloudinit_iso`, or give \
+                 that task `keep_instance: true`",
             ),
             Self::ConfigDrive => (
-                "with `citype: configdrive2`, cloud-init rejects the whole drive unless the vendor data is JSON",
+                "with `citype: configdrive2`, cloud-init rejects the whole drive unless the \
+                 vendor data is JSON",
                 "set `citype: nocloud`, or give `cicustom` a vendor snippet that holds JSON, such as {}",
             ),
         };

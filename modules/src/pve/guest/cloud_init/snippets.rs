@@ -56,7 +56,8 @@ impl Snippet {
     pub fn warning(&self, observer: &Observer, guest: &Guest, part: &str) -> Option<String> {
         if self.size.is_none() {
             return Some(format!(
-                "cannot see {}, so edits to it go unnoticed: that takes SSH to {}, or Datastore.Allocate on its storage",
+                "cannot see {}, so edits to it go unnoticed: that takes SSH to {}, or \
+                 Datastore.Allocate on its storage",
                 self.volid, guest.node
             ));
         }
@@ -69,7 +70,8 @@ impl Snippet {
             && inputs::snippet(guest, "meta").is_none()
         {
             return Some(format!(
-                "{} replaces PVE's user data and sets no `hostname`, so the guest does not get the name of {guest}",
+                "{} replaces PVE's user data and sets no `hostname`, so the guest does not get \
+                 the name of {guest}",
                 self.volid
             ));
         }

@@ -20,7 +20,8 @@ pub(crate) fn explain_stale_volume(text: &str, vmid: Vmid, storage: &Storage) ->
     );
     let Storage { id, node, .. } = storage;
     Some(format!(
-        "an earlier VM {vmid}, or a migration that died, left the volume {id}:{name} behind; if nothing uses it, run `pvesm free {id}:{name}` on {node}"
+        "an earlier VM {vmid}, or a migration that died, left the volume {id}:{name} behind; if \
+         nothing uses it, run `pvesm free {id}:{name}` on {node}"
     ))
 }
 

@@ -77,6 +77,7 @@ pub(crate) fn check(
         keys.join(", ")
     ));
     Some(error.help(
-        "use `ciuser`, `cipassword`, `sshkeys` and `ciupgrade` instead, or give the file as user data, which replaces PVE's",
+        "use `ciuser`, `cipassword`, `sshkeys` and `ciupgrade` instead, or give the file as user \
+         data, which replaces PVE's",
     ))
 }

@@ -5,8 +5,8 @@ use std::time::SystemTime;
 
 use pvbook_converge::{AtArgument, Error, Observer, Result};
 
-use super::Work;
 use super::compare::Stored;
+use super::work::Work;
 use crate::pve::cluster::Usage;
 use crate::pve::storage::download::spare_name;
 

@@ -7,7 +7,7 @@ use super::contents::{Contents, archive_hash, is_saved};
 use crate::pve::guest::common::{
     Description, Marker, check_no_other_user, placement_differences, storage_differences,
 };
-use crate::pve::guest::destroy::firewall_contents;
+
 use crate::pve::guest::drive::Drive;
 
 /// All that PVE destroys or replaces when it restores over `old`. It refuses to lose data that no backup of the
@@ -18,7 +18,9 @@ pub(super) async fn losses(
     contents: &Contents,
     destroy_unsaved: bool,
 ) -> Result<Vec<Diff>> {
-    let (mut diffs, mut unsaved, mut freed) = (Vec::new(), Vec::new(), Vec::new());
+    let mut diffs = Vec::new();
+    let mut unsaved = Vec::new();
+    let mut freed = Vec::new();
     let destroyed = |key: &str, before: String, after: Option<&str>| {
         Diff::value(key, Some(before), after.map(str::to_owned)).impact(Impact::Destroys)
     };
@@ -50,11 +52,12 @@ pub(super) async fn losses(
         if !in_backup || !is_saved(drive) {
             unsaved.push(drive.slot.clone());
         }
-        diffs.push(destroyed(
-            &drive.slot,
-            disk,
-            in_backup.then_some("the backup's"),
-        ));
+        let successor = if in_backup {
+            Some("the backup's")
+        } else {
+            None
+        };
+        diffs.push(destroyed(&drive.slot, disk, successor));
     }
     if old.kind == GuestKind::Container {
         for slot in old.config.keys().filter(|key| key.starts_with("unused")) {
@@ -73,7 +76,7 @@ pub(super) async fn losses(
     for name in pve.snapshot_names(old).await? {
         diffs.push(destroyed(&format!("snapshot {name}"), "taken".into(), None));
     }
-    for part in firewall_contents(pve, old).await? {
+    for part in pve.firewall_contents(old).await? {
         diffs.push(destroyed(
             part,
             "current".into(),

@@ -1,28 +1,26 @@
 //! `vm_restore` and `ct_restore`
 
+mod change;
 mod contents;
 mod copy;
 mod existing;
 mod stub;
 
-use pvbook_cluster::guest::snapshots::SnapshotEffect;
 use pvbook_converge::{
-    AtArgument, Change, Diff, Effect, Error, Found, Guest, GuestKind, Impact, Module, Observer,
-    Plan, Report, Result, Spec, Step, Wait,
+    AtArgument, Error, Found, Guest, GuestKind, Module, Observer, Plan, Report, Result, Spec, Wait,
 };
-use pvbook_pve::{Request, Vmid, VolumeId};
+use pvbook_pve::{Vmid, VolumeId};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use self::change::{Due, Target};
 use self::contents::Contents;
 pub(super) use self::contents::is_saved;
 use crate::arguments::refuse_arguments;
 use crate::pve::guest::attempts::{Outcome, PveTasks, outcome};
 use crate::pve::guest::common::claim::{self, Claim};
-use crate::pve::guest::common::{
-    AUTO, GuestSelector, Search, check_name, check_unprotected, claim_id,
-};
-use crate::pve::guest::settings::password;
+use crate::pve::guest::common::{AUTO, GuestSelector, Search, check_name, check_unprotected};
+
 use crate::pve::guest::{NAME, NODE, VMID};
 
 pub(crate) static VM_SPEC: Spec = Spec::pve::<VmRestore>("vm_restore")
@@ -56,9 +54,9 @@ pub(crate) static CT_SPEC: Spec = Spec::pve::<CtRestore>("ct_restore")
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct VmRestore {
     #[serde(flatten)]
-    common: Restore,
+    pub common: Restore,
     /// The storage for all of its disks; by default each goes to the one that it was on.
-    storage: Option<String>,
+    pub storage: Option<String>,
 }
 
 /// Makes a container from a backup. It is left stopped.
@@ -68,54 +66,36 @@ pub(crate) struct VmRestore {
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct CtRestore {
     #[serde(flatten)]
-    common: Restore,
+    pub common: Restore,
     /// The storage for all of its volumes; by default the one that its root volume was on.
-    storage: Option<String>,
+    pub storage: Option<String>,
 }
 
-#[derive(Deserialize, JsonSchema)]
-struct Restore {
+#[derive(Default, Deserialize, JsonSchema)]
+pub(crate) struct Restore {
     #[serde(flatten)]
-    guest: GuestSelector,
+    pub guest: GuestSelector,
     /// The backup's volume id, as `vm_backup` and `ct_backup` return it.
-    archive: String,
+    pub archive: String,
     /// The pool that a new guest joins.
-    pool: Option<String>,
+    pub pool: Option<String>,
     /// Make it a copy that can run beside the original: new MAC addresses and, while the original exists, DHCP in
     /// place of static addresses and no `onboot`. By default that is so when its id is not the original's.
-    unique: Option<bool>,
+    pub unique: Option<bool>,
     /// Overwrite the guest if it exists, on every run. It must be stopped, and loses its disks and snapshots.
     #[serde(default)]
-    replace: bool,
+    pub replace: bool,
     /// With `replace`: go ahead although that destroys volumes of the guest that are in no backup.
     #[serde(default)]
-    destroy_unsaved: bool,
+    pub destroy_unsaved: bool,
     /// The most KiB/s.
-    bwlimit: Option<u64>,
+    pub bwlimit: Option<u64>,
 }
 
 pub(crate) enum Observed {
     Done(Report),
     Unsettled(Box<Plan>),
     Due(Box<Due>),
-}
-
-pub(crate) struct Due {
-    contents: Contents,
-    target: Target,
-    /// What is destroyed or replaced of a guest that is overwritten.
-    losses: Vec<Diff>,
-}
-
-/// What is restored into.
-enum Target {
-    /// `automatic` is whether pvbook chose the id.
-    Free {
-        automatic: bool,
-    },
-    /// What a failed restore left, which holds nothing.
-    Stub,
-    Guest(Box<Guest>),
 }
 
 /// Pinned once the task has set out to make its guest, so that `replace` does not then overwrite it.
@@ -401,107 +381,12 @@ impl Restore {
         }))
     }
 
-    fn request(&self, due: &Due) -> Request {
-        let Due {
-            contents, target, ..
-        } = due;
-        let after = &contents.after;
-        let path = format!("/nodes/{}/{}", after.node, after.kind.segment());
-        let mut request = Request::post(path).param("vmid", after.vmid);
-        request = match after.kind {
-            GuestKind::Vm => request.param("archive", &self.archive),
-            GuestKind::Container => request
-                .param("ostemplate", &self.archive)
-                .param("restore", 1),
-        };
-        if !after.name().is_empty() {
-            request = request.param(after.kind.name_key(), after.name());
-        }
-        if let Some(storage) = &contents.storage {
-            request = request.param("storage", storage);
-        }
-        if let Some(pool) = &self.pool
-            && !matches!(target, Target::Guest(_))
-        {
-            request = request.param("pool", pool);
-        }
-        if contents.unique {
-            request = request.param("unique", 1);
-        }
-        if !matches!(target, Target::Free { .. }) {
-            request = request.param("force", 1);
-        }
-        if let Some(limit) = self.bwlimit {
-            request = request.param("bwlimit", limit);
-        }
-        for own in &contents.overrides {
-            request = request.param(&own.key, &own.value);
-        }
-        request
-    }
-
     fn plan(&self, observed: Observed) -> Result<Plan> {
-        let due = match observed {
-            Observed::Done(report) => return Ok(report.into()),
-            Observed::Unsettled(plan) => return Ok(*plan),
-            Observed::Due(due) => due,
-        };
-        let request = self.request(&due);
-        let Due {
-            contents,
-            target,
-            losses,
-        } = *due;
-        let after = &contents.after;
-        let Guest { node, kind, .. } = after;
-        let old = if let Target::Guest(old) = &target {
-            Some(&**old)
-        } else {
-            None
-        };
-        let effect = match target {
-            Target::Free { .. } => Effect::create_guest(after.clone()),
-            Target::Stub | Target::Guest(_) => Effect::update_guest(after.clone()),
-        };
-        let step = Step::api(label(*kind), request, effect).heavy(node);
-        let step = claim_id(
-            step,
-            after,
-            matches!(target, Target::Free { automatic: true }),
-        );
-        let mut step = contents
-            .demands(step, old)
-            .effect(Effect::Snapshot(after.vmid, SnapshotEffect::RemoveAll));
-        let diff = if old.is_some() {
-            step = step
-                .requires_any(after.acl(), &["VM.Backup", "VM.Allocate"])
-                .replaces_host_keys();
-            Diff::value("state", Some("current".into()), Some(self.archive.clone()))
-                .impact(Impact::Destroys)
-        } else {
-            let acl = match &self.pool {
-                Some(pool) => format!("/pool/{pool}"),
-                None => after.acl(),
-            };
-            step = step
-                .requires(acl, "VM.Allocate")
-                .raced_if("already exists on node");
-            if *kind == GuestKind::Vm {
-                let advice = stub::advice(after);
-                step = step.explain(move |text| text.contains("task").then(|| advice.clone()));
-            }
-            if let Some(pool) = &self.pool {
-                step = step.effect(Effect::join_pool(after.vmid, pool));
-            }
-            let made = format!("{after} on {node}, from {}", self.archive);
-            Diff::value(kind.noun().to_lowercase(), None, Some(made))
-        };
-        let report = Report::about(after.subject()).warn_all(contents.warnings.clone());
-        let change = Change::new(report)
-            .diff(diff)
-            .diffs(losses)
-            .diffs(contents.diffs());
-        Ok(change.step(password::predict(step, contents.after)).into())
+        Ok(match observed {
+            Observed::Done(report) => report.into(),
+            Observed::Unsettled(plan) => *plan,
+            Observed::Due(due) => self.change(*due).into(),
+        })
     }
 }
 
