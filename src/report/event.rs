@@ -4,7 +4,8 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use indexmap::IndexMap;
-use pvbook_converge::{ClusterUsed, Diff, Subject};
+use pvbook_converge::{ClusterUsed, Diff, Fate, Subject};
+use pvbook_pve::Vmid;
 use serde::Serialize;
 use serde_json::Value;
 
@@ -134,6 +135,8 @@ pub struct Finished {
     /// What `register` would hold. `msg` is the text of a failure or an undetermined task.
     pub result: Value,
     pub changes: Vec<Change>,
+    /// The guests that the task created and destroyed, in order.
+    pub fates: Vec<(Vmid, Fate)>,
     pub delegated_to: Option<String>,
     /// A failure that `ignore_errors` or `ignore_unreachable` lets pass.
     pub ignored: bool,
@@ -185,6 +188,7 @@ impl Finished {
             status,
             result,
             changes: Vec::new(),
+            fates: Vec::new(),
             delegated_to: None,
             ignored: false,
             rescued: false,

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use indexmap::IndexMap;
-use pvbook_converge::{ClusterUsed, Diff, Impact, Subject};
+use pvbook_converge::{ClusterUsed, Diff, Fate, Impact, Subject};
 use serde_json::{Value, json};
 
 use super::text::{Text, Tone, count, replace_word};
@@ -29,12 +29,14 @@ pub(super) struct Plan {
 struct Block {
     guest: Option<Subject>,
     diffs: Vec<Diff>,
+    /// Each time that the guest is created or destroyed, in order.
+    fates: Vec<Fate>,
     /// Why, by task name.
     undetermined: IndexMap<String, String>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Fate {
+enum Action {
     Create,
     Change,
     Destroy,
@@ -43,7 +45,7 @@ enum Fate {
     Unknown,
 }
 
-impl Fate {
+impl Action {
     fn sign(self) -> (&'static str, Tone) {
         match self {
             Self::Create => ("+ ", Tone::Green),
@@ -56,25 +58,23 @@ impl Fate {
 }
 
 impl Block {
-    fn fate(&self) -> Fate {
-        let mut fate = if self.diffs.is_empty() {
-            Fate::Unknown
-        } else {
-            Fate::Change
-        };
-        for diff in &self.diffs {
-            if self.guest.is_none() || !matches!(&*diff.key, "vm" | "container") {
-                continue;
-            }
-            fate = match (&diff.before, &diff.after) {
-                (None, Some(_)) if fate == Fate::Destroy => Fate::Replace,
-                (None, Some(_)) => Fate::Create,
-                (Some(_), None) => Fate::Destroy,
-                _ => fate,
-            };
+    fn action(&self) -> Action {
+        match self.fates.last() {
+            Some(Fate::Created) if self.fates.contains(&Fate::Destroyed) => Action::Replace,
+            Some(Fate::Created) => Action::Create,
+            Some(Fate::Destroyed) => Action::Destroy,
+            None if self.diffs.is_empty() => Action::Unknown,
+            None => Action::Change,
         }
-        fate
     }
+}
+
+/// The numbers of guests. `change` also counts the hosts that change.
+#[derive(Default)]
+struct Totals {
+    create: usize,
+    change: usize,
+    destroy: usize,
 }
 
 /// A guest or host, as a heading names it.
@@ -89,6 +89,14 @@ impl Plan {
             self.block(host, change.guest.as_ref())
                 .diffs
                 .push(change.diff.clone());
+        }
+        for (vmid, fate) in &finished.fates {
+            let mut guests = finished
+                .changes
+                .iter()
+                .filter_map(|change| change.guest.as_ref());
+            let guest = guests.find(|guest| guest.vmid == *vmid);
+            self.block(host, guest).fates.push(*fate);
         }
         if finished.status == Status::Changed && finished.changes.is_empty() {
             self.block(host, None)
@@ -130,12 +138,14 @@ impl Plan {
     }
 
     /// A guest that is replaced counts both as destroyed and as created.
-    fn with_fate(&self, fate: Fate) -> usize {
-        let counts_replaced = matches!(fate, Fate::Create | Fate::Destroy);
-        let fates = self.all().map(Block::fate);
-        fates
-            .filter(|other| *other == fate || (counts_replaced && *other == Fate::Replace))
-            .count()
+    fn totals(&self) -> Totals {
+        let mut totals = Totals::default();
+        for block in self.all() {
+            totals.create += usize::from(block.fates.contains(&Fate::Created));
+            totals.destroy += usize::from(block.fates.contains(&Fate::Destroyed));
+            totals.change += usize::from(block.action() == Action::Change);
+        }
+        totals
     }
 
     fn with_impact(&self, impact: Impact) -> usize {
@@ -150,12 +160,13 @@ impl Plan {
     }
 
     pub fn event(&self, clusters: &[ClusterUsed]) -> Value {
+        let totals = self.totals();
         json!({
             "event": "plan",
             "clusters": clusters,
-            "create": self.with_fate(Fate::Create),
-            "change": self.with_fate(Fate::Change),
-            "destroy": self.with_fate(Fate::Destroy),
+            "create": totals.create,
+            "change": totals.change,
+            "destroy": totals.destroy,
             "undetermined": self.undetermined(),
             "impacts": {
                 "live": self.with_impact(Impact::Live),
@@ -169,14 +180,14 @@ impl Plan {
 
     /// Changes and undetermined tasks are grouped apart, as hosts that differ in one often agree in the other.
     pub fn show_blocks(&self, text: &mut Text) {
-        let mut changing: IndexMap<(Fate, &[Diff]), Vec<Member>> = IndexMap::new();
+        let mut changing: IndexMap<(Action, &[Diff]), Vec<Member>> = IndexMap::new();
         let mut undetermined: IndexMap<Undetermined, (Vec<Member>, &Block)> = IndexMap::new();
         for (name, blocks) in &self.blocks {
             for block in blocks {
                 let member = (name.as_str(), block.guest.as_ref());
                 if !block.diffs.is_empty() {
                     changing
-                        .entry((block.fate(), &block.diffs))
+                        .entry((block.action(), &block.diffs))
                         .or_default()
                         .push(member);
                 }
@@ -208,8 +219,8 @@ impl Plan {
             })
             .collect();
         let mut files = HashMap::new();
-        for ((fate, diffs), members) in &changing {
-            show_heading(text, *fate, members);
+        for ((action, diffs), members) in &changing {
+            show_heading(text, *action, members);
             let Some(&(name, _)) = members.first() else {
                 continue;
             };
@@ -236,15 +247,18 @@ impl Plan {
             let Some(tasks) = tasks else { continue };
             let names_only: Vec<Member> =
                 members.into_iter().map(|(name, _)| (name, None)).collect();
-            show_heading(text, Fate::Unknown, &names_only);
+            show_heading(text, Action::Unknown, &names_only);
             show_undetermined(text, &tasks);
         }
     }
 
     /// `complete` is false when a host failed, so that more may differ than is shown.
     pub fn show_totals(&self, text: &mut Text, complete: bool) {
-        let [create, change, destroy] =
-            [Fate::Create, Fate::Change, Fate::Destroy].map(|fate| self.with_fate(fate));
+        let Totals {
+            create,
+            change,
+            destroy,
+        } = self.totals();
         text.end();
         if create + change + destroy > 0 {
             text.line(
@@ -301,8 +315,8 @@ pub(super) fn show_clusters(text: &mut Text, clusters: &[ClusterUsed]) {
     }
 }
 
-fn show_heading(text: &mut Text, fate: Fate, members: &[Member]) {
-    let (sign, tone) = fate.sign();
+fn show_heading(text: &mut Text, action: Action, members: &[Member]) {
+    let (sign, tone) = action.sign();
     show_members(text.end().add(tone, sign), members, sign.len());
 }
 

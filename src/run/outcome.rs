@@ -1,6 +1,7 @@
 //! How a task, or one item of its loop, ended.
 
-use pvbook_converge::{self as converge, Json, Map};
+use pvbook_converge::{self as converge, Fate, Json, Map};
+use pvbook_pve::Vmid;
 
 use super::render::stop::Stop;
 use crate::report::{Change, FailedPveTask, Status};
@@ -13,6 +14,8 @@ pub struct Outcome {
     /// What `register` gets. The status is read from it, as in Ansible.
     pub result: Map,
     pub changes: Vec<Change>,
+    /// The guests that the task created and destroyed, in order.
+    pub fates: Vec<(Vmid, Fate)>,
     /// The result is the point of the task, as for `debug`.
     pub show: bool,
     pub diagnostic: Option<Diagnostic>,
@@ -115,6 +118,7 @@ impl From<converge::Outcome> for Outcome {
         let converge::Outcome {
             mut result,
             diffs,
+            fates,
             warnings,
             error,
             ..
@@ -130,6 +134,7 @@ impl From<converge::Outcome> for Outcome {
         Self {
             result,
             changes,
+            fates,
             failed_pve_task: pve_error.and_then(FailedPveTask::of),
             error,
             ..Self::default()

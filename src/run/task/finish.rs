@@ -178,6 +178,7 @@ fn report_result(call: &TaskCall, outcome: Outcome, status: Status, rescued: boo
         result,
     );
     finished.changes = outcome.changes;
+    finished.fates = outcome.fates;
     for change in &mut finished.changes {
         reporter.secrets.mask_diff(&mut change.diff);
     }

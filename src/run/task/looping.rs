@@ -149,6 +149,7 @@ impl LoopResults {
         self.results.push(item.result.into());
         let whole = &mut self.whole;
         whole.changes.extend(item.changes);
+        whole.fates.extend(item.fates);
         whole.notify.extend(item.notify);
         whole.parts.extend(item.parts);
         whole.show |= item.show;

@@ -220,3 +220,26 @@ fn the_retry_command_covers_the_hosts_of_a_refused_play() {
     let failed = project.run("run site.yml -i hosts").exits(2);
     assert_eq!(retried(&project, &failed), ["web1", "web2", "web3"]);
 }
+
+#[test]
+fn the_totals_count_each_guest_that_goes_and_each_that_comes() {
+    let sim = four_vms();
+    let clone = "vm_clone: {template: debian-12}";
+    let plan = |host: &str, tasks: &str| {
+        let project = fleet(host, tasks).against(&sim);
+        project.run("plan site.yml -i hosts").success()
+    };
+    plan(
+        "web1 pve_vmid=101",
+        &format!("vm_power: {{state: stopped}}, vm_destroy: {{}}, {clone}"),
+    )
+    .says("-/+ web1")
+    .says("Plan: 1 to create, 0 to change, 1 to destroy.");
+    plan("web9 pve_vmid=109", &format!("{clone}, vm_destroy: {{}}"))
+        .says("Plan: 1 to create, 0 to change, 1 to destroy.");
+    plan(
+        "web9 pve_vmid=109",
+        &format!("{clone}, vm_config: {{cores: 3}}"),
+    )
+    .says("Plan: 1 to create, 0 to change, 0 to destroy.");
+}
