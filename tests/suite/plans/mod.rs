@@ -7,6 +7,7 @@ mod compare;
 mod counts;
 mod draft;
 mod generators;
+mod lifecycle;
 mod random;
 mod scenario;
 mod shrink;

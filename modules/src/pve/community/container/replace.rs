@@ -6,15 +6,14 @@ use serde_json::json;
 use super::Container;
 use crate::pve::community::Adapter;
 use crate::pve::guest::common::pool_of;
-use crate::pve::guest::destroy::{firewall_contents, grants_on};
 
 /// The pool that the old container was in, which the new one joins.
 pub(super) const POOL: &str = "former pool";
 
 /// PVE's own overwrite keeps these, and a destroy does not.
 async fn check_nothing_else_goes(adapter: &Adapter<'_>, guest: &Guest) -> Result<()> {
-    let mut lost = firewall_contents(&adapter.pve, guest).await?;
-    if !grants_on(&adapter.pve, guest).await?.is_empty() {
+    let mut lost = adapter.pve.firewall_contents(guest).await?;
+    if !adapter.pve.grants_on(&guest.acl()).await?.is_empty() {
         lost.push("grants");
     }
     if lost.is_empty() {

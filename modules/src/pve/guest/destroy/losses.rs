@@ -8,7 +8,6 @@ use pvbook_converge::{Diff, Guest, Impact, Json, Observer, Power, Pve, Result, S
 use pvbook_pve::props::Props;
 use serde_json::json;
 
-use crate::pve::cluster::firewall_list;
 use crate::pve::guest::common::volumes;
 use crate::pve::guest::drive::Drive;
 
@@ -95,7 +94,7 @@ pub(super) async fn besides_disks(
 }
 
 async fn list(pve: &Pve<'_>, guest: &Guest, purge: bool) -> Result<Vec<(&'static str, String)>> {
-    let firewall = firewall_contents(pve, guest).await;
+    let firewall = pve.firewall_contents(guest).await;
     let mut kinds = vec![
         ("snapshots", pve.snapshot_names(guest).await),
         (
@@ -133,28 +132,6 @@ async fn list(pve: &Pve<'_>, guest: &Guest, purge: bool) -> Result<Vec<(&'static
         ));
     }
     Ok(lines)
-}
-
-/// The parts of the guest's firewall file that hold anything.
-pub(crate) async fn firewall_contents(pve: &Pve<'_>, guest: &Guest) -> Result<Vec<&'static str>> {
-    let parts = [
-        ("rules", "firewall rules"),
-        ("ipset", "IP sets"),
-        ("aliases", "firewall aliases"),
-        ("options", "firewall options"),
-    ];
-    let mut found = Vec::new();
-    for (list, what) in parts {
-        let holds_any = match &*firewall_list(pve, guest, list).await? {
-            Json::Array(entries) => !entries.is_empty(),
-            Json::Object(options) => options.keys().any(|key| key != "digest"),
-            _ => false,
-        };
-        if holds_any {
-            found.push(what);
-        }
-    }
-    Ok(found)
 }
 
 /// PVE lists only the grants that the login may audit or change.

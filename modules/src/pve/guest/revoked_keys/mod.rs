@@ -11,7 +11,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use pvbook_converge::{
-    Change, Diff, Error, ErrorKind, Guest, Observer, Plan, Pve, Report, Result, UNFINISHED, Wait,
+    Change, Diff, Error, ErrorKind, Guest, Observer, Plan, Pve, Report, Result, Wait,
 };
 
 use crate::pve::guest::cloud_init::restart::awaits_restart;
@@ -133,7 +133,7 @@ impl Revocation {
         }
         let keys = count(keys.len());
         Self::Unfinished(format!(
-            "{UNFINISHED}{keys} taken out of `sshkeys` may still log in to {guest}, {why}"
+            "{keys} taken out of `sshkeys` may still log in to {guest}, {why}"
         ))
     }
 
@@ -175,20 +175,22 @@ impl Revocation {
         matches!(self, Self::Finished { .. })
     }
 
-    /// The plan that must come first, if there is one. Otherwise brings the marker or the warnings up to date.
-    pub fn plan(
-        self,
-        guest: &Guest,
-        description: &mut Description,
-        warnings: &mut Vec<String>,
-    ) -> Option<Plan> {
+    /// The warning for keys that could not be removed.
+    pub fn left_undone(&self) -> Option<String> {
         match self {
-            Self::NothingRevoked => {}
+            Self::Unfinished(warning) => Some(warning.clone()),
+            _ => None,
+        }
+    }
+
+    /// The plan that must come first, if there is one. Otherwise brings the marker up to date.
+    pub fn plan(self, guest: &Guest, description: &mut Description) -> Option<Plan> {
+        match self {
             Self::Due(plan) => return Some(*plan),
             Self::Finished { has_snapshots } => {
-                record::forget_revoked(guest, description, has_snapshots)
+                record::forget_revoked(guest, description, has_snapshots);
             }
-            Self::Unfinished(warning) => warnings.push(warning),
+            Self::NothingRevoked | Self::Unfinished(_) => {}
         }
         None
     }

@@ -67,14 +67,13 @@ impl Update {
 
     /// `finish` adds the module's own values to the result.
     pub fn plan(mut self, finish: impl FnOnce(Report) -> Report) -> Result<Plan> {
-        let Context {
-            guest,
-            revocation,
-            warnings,
-            ..
-        } = &mut self.context;
-        if let Some(plan) = std::mem::take(revocation).plan(guest, &mut self.description, warnings)
-        {
+        let revocation = std::mem::take(&mut self.context.revocation);
+        let left_undone = revocation.left_undone();
+        let finish = |report| match left_undone {
+            Some(warning) => finish(report).leave_undone(warning),
+            None => finish(report),
+        };
+        if let Some(plan) = revocation.plan(&self.context.guest, &mut self.description) {
             return Ok(plan);
         }
         self.name = self.name.filter(|name| name != self.context.guest.name());

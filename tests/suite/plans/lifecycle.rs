@@ -1,0 +1,110 @@
+//! Plans in which a task depends on an earlier one's snapshot, change of power, migration or destroy.
+
+use serde_json::json;
+
+use super::situations::{WITH_DB, bench, check, last_result, play};
+
+#[test]
+fn the_parent_follows_each_snapshot_rollback_and_removal() {
+    let playbook = play(&[
+        "vm_snapshot: {snapshot: one}",
+        "vm_snapshot: {snapshot: two}",
+        "vm_snapshot: {snapshot: three}",
+        "vm_info:",
+        "vm_snapshot: {snapshot: two, state: absent}",
+        "vm_snapshot: {snapshot: three, state: absent}",
+        "vm_info:",
+        "vm_snapshot: {snapshot: four}",
+        "vm_snapshot: {snapshot: one, state: rollback}",
+        "vm_info:",
+    ]);
+    let statuses = "changed changed changed ok changed changed ok changed changed ok";
+    let trial = check(&bench(WITH_DB), &playbook, statuses);
+    assert_eq!(last_result(&trial)["config"]["parent"], "one");
+}
+
+#[test]
+fn a_snapshot_holds_no_pending_setting() {
+    let cluster =
+        "guests: [{vmid: 120, name: db, running: true, config: {scsi0: 'ceph:8', cores: 1}}]";
+    let playbook = play(&[
+        "vm_config: {cores: 4}",
+        "vm_snapshot: {snapshot: before}",
+        "vm_snapshot: {snapshot: before, state: rollback}",
+        "vm_config: {cores: 1}",
+    ]);
+    check(&bench(cluster), &playbook, "changed changed changed ok");
+}
+
+#[test]
+fn a_snapshot_that_was_just_removed_is_not_cloned() {
+    let cluster = "guests: [{vmid: 120, name: db, snapshots: [old], config: {scsi0: 'ceph:8'}}]";
+    let playbook = play(&[
+        "vm_snapshot: {snapshot: old, state: absent}",
+        "vm_clone: {template: 120, snapshot: old, name: copy, vmid: 130}",
+    ]);
+    check(&bench(cluster), &playbook, "changed failed");
+}
+
+#[test]
+fn a_guest_stays_under_ha_when_its_power_changes() {
+    let cluster = "guests: [{vmid: 120, name: db, ha: stopped, config: {scsi0: 'ceph:8'}}]";
+    let playbook = play(&[
+        "vm_power: {state: started}",
+        "ha_resource: {state: started}",
+        "vm_migrate: {target: pve2, bwlimit: 1000}",
+        "vm_power: {state: stopped}",
+        "ha_resource: {state: stopped}",
+    ]);
+    check(&bench(cluster), &playbook, "changed ok failed changed ok");
+}
+
+#[test]
+fn ha_takes_a_guest_s_companion_along() {
+    let cluster = "
+guests:
+  - {vmid: 120, name: db, running: true, ha: started, config: {scsi0: 'ceph:8'}}
+  - {vmid: 121, name: app, running: true, ha: started, config: {scsi0: 'ceph:8'}}";
+    let playbook = play(&[
+        "ha_rule: {name: close, affinity: positive, resources: [120, 121]}",
+        "vm_migrate: {target: pve2}",
+        "vm_migrate: {vmid: 121, name: app, target: pve2}",
+    ]);
+    check(&bench(cluster), &playbook, "changed changed ok");
+}
+
+#[test]
+fn a_container_that_restarts_on_another_node_has_nothing_pending() {
+    let cluster =
+        "guests: [{vmid: 120, type: lxc, name: db, running: true, config: {rootfs: 'ceph:4'}}]";
+    let playbook = play(&[
+        "ct_config: {nameserver: 192.0.2.53}",
+        "ct_migrate: {target: pve2, restart: true}",
+        "ct_power: {state: rebooted, only_if_needed: true}",
+    ]);
+    check(&bench(cluster), &playbook, "changed changed ok");
+}
+
+#[test]
+fn a_drain_does_not_count_a_guest_that_has_just_left() {
+    let cluster = format!("templates: []\n{WITH_DB}");
+    let playbook = play(&["vm_migrate: {target: pve2}", "node_drain: {node: pve1}"]);
+    let trial = check(&bench(&cluster), &playbook, "changed ok");
+    assert_eq!(last_result(&trial)["moved"], json!([]));
+}
+
+#[test]
+fn a_destroy_lists_only_what_earlier_tasks_have_left() {
+    let playbook = play(&[
+        "pve_pool: {name: data}",
+        "pve_pool_member: {pool: data}",
+        "ha_resource: {state: stopped}",
+        "vm_snapshot: {snapshot: last}",
+        "vm_disk: {disk: scsi0, state: detached}",
+        "vm_destroy: {unreferenced_disks: true}",
+        "vm_clone: {template: debian-12}",
+        "vm_destroy: {unreferenced_disks: true}",
+        "pve_pool: {name: data, state: absent}",
+    ]);
+    check(&bench(WITH_DB), &playbook, &["changed"; 9].join(" "));
+}
