@@ -4,11 +4,13 @@
 //! staged already, as after a killed run. Whatever else is staged is somebody else's.
 
 use std::collections::HashMap;
+use std::fmt;
 
 use pvbook_pve::{NodeName, Request};
 
-use crate::Pve;
-use crate::{Json, Result};
+use crate::bridges::network_path;
+use crate::objects::field;
+use crate::{Effect, Pve, Resource, Result, Scope, sdn};
 
 /// What a task asks of one object.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -50,15 +52,38 @@ impl Pve<'_> {
         intents
     }
 
-    /// Whether the node has an `/etc/network/interfaces.new` that differs from its network's configuration. PVE
-    /// gives the difference as `changes`, beside the reply's `data` (pve-manager, `API2/Network.pm`).
+    /// Whether the node has an `/etc/network/interfaces.new` that differs from its network's configuration.
     pub async fn has_staged_network(&self, node: &NodeName) -> Result<bool> {
-        let reply = self
-            .send_read(&Request::get(format!("/nodes/{node}/network")).whole_reply())
-            .await?;
-        Ok(reply
-            .get("changes")
-            .and_then(Json::as_str)
-            .is_some_and(|changes| !changes.is_empty()))
+        self.read(HasStagedNetwork(node)).await
+    }
+}
+
+struct HasStagedNetwork<'a>(pub &'a NodeName);
+
+impl fmt::Display for HasStagedNetwork<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "what is staged in the network of node {}", self.0)
+    }
+}
+
+impl Resource for HasStagedNetwork<'_> {
+    type Value = bool;
+
+    fn scopes(&self) -> Vec<Scope> {
+        vec![Scope::objects(&network_path(self.0)), sdn::applied_scope()]
+    }
+
+    /// PVE gives the difference as `changes`, beside the reply's `data` (pve-manager, `API2/Network.pm`).
+    async fn fetch(&self, pve: &Pve<'_>) -> Result<bool> {
+        let request = Request::get(network_path(self.0)).whole_reply();
+        let reply = pve.send_read(&request).await?;
+        Ok(!field(&reply, "changes").is_empty())
+    }
+
+    async fn replaced_by(&self, effect: &Effect, _: &Pve<'_>) -> Result<Option<bool>> {
+        Ok(match effect {
+            Effect::ApplySdn => Some(false),
+            _ => None,
+        })
     }
 }

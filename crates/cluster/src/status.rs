@@ -5,7 +5,7 @@ use std::fmt;
 use pvbook_pve::{NodeName, Request, Vmid, segment};
 
 use crate::catalog::entries;
-use crate::objects::STORAGES;
+use crate::objects::{Freshness, STORAGES};
 use crate::{Effect, Json, Pve, Resource, Result, Scope, raw};
 
 /// Whether PVE's figures for the use of memory, CPU and space still hold. Nobody can work out what they will be
@@ -140,6 +140,19 @@ impl Resource for TaskRows<'_> {
 }
 
 impl Pve<'_> {
+    /// A node's rows for its storages, or for `only` one. A storage that a plan has defined or changed has no `total`.
+    pub async fn storage_status(&self, node: &NodeName, only: Option<&str>) -> Result<Vec<Json>> {
+        let scope = match only {
+            Some(id) => STORAGES.object(id).scope(),
+            None => STORAGES.scope(),
+        };
+        let mut rows = self.storage_rows(node, scope, Freshness::Current).await?;
+        if let Some(id) = only {
+            rows.retain(|row| row["storage"] == id);
+        }
+        Ok(rows)
+    }
+
     /// PVE's list of nodes. [`UsageIsKnown`] says whether its figures hold.
     pub async fn node_rows(&self) -> Result<Vec<Json>> {
         let reply = self.shared_now("/nodes", &[]).await?;

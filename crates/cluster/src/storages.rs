@@ -176,7 +176,7 @@ fn row_on(node: &NodeName, definition: &Json, before: Option<&Json>) -> Json {
 
 impl Pve<'_> {
     /// The storages that a node lists. The rows within `scope` follow their definitions, as a plan has them by now.
-    async fn storage_rows(
+    pub(crate) async fn storage_rows(
         &self,
         node: &NodeName,
         scope: Scope,

@@ -8,6 +8,7 @@ mod counts;
 mod draft;
 mod generators;
 mod lifecycle;
+mod network;
 mod random;
 mod scenario;
 mod shrink;

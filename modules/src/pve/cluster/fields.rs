@@ -69,11 +69,6 @@ pub(super) fn is_empty(value: &Json) -> bool {
     wire(value).trim().is_empty()
 }
 
-pub(super) fn rows<'a>(what: &str, reply: &'a Json) -> Result<&'a [Json]> {
-    let list = reply.as_array().map(Vec::as_slice);
-    list.ok_or_else(|| Error::failed(format!("PVE's answer for {what} is not a list")))
-}
-
 /// Whether a parameter's name says that its value must not be shown.
 pub(super) fn is_secret(key: &str) -> bool {
     key.contains("password")

@@ -1,7 +1,8 @@
 //! `firewall_group`
 
+use pvbook_cluster::firewall::rules_at;
 use pvbook_cluster::objects::ObjectList;
-use pvbook_converge::{Error, Module, Observer, Plan, Result, Spec};
+use pvbook_converge::{AtArgument, Error, Module, Observer, Plan, Pve, Result, Spec};
 use pvbook_pve::segment;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -23,8 +24,9 @@ pub(super) fn group_path(name: &str) -> String {
     format!("{}/{}", SECURITY_GROUP.list.path, segment(name))
 }
 
-/// PVE changes the comment of a group or set by renaming it to its own name.
-pub(super) fn commented(
+/// A group or an IP set, whose only field is its comment. PVE has no update for these, and changes the comment when
+/// one is renamed to its own name (pve-firewall, API2/Firewall/Groups.pm and IPSet.pm).
+pub(super) fn group_or_set(
     kind: &'static Kind,
     list: &str,
     name: &str,
@@ -43,6 +45,7 @@ pub(super) fn commented(
 }
 
 pub(super) static SPEC: Spec = Spec::pve::<Group>("firewall_group")
+    .may_change(|args| SECURITY_GROUP.may_change(args))
     .returns(RETURNS)
     .example("\n- firewall_group: { name: web, comment: Web servers }\n");
 
@@ -63,7 +66,8 @@ struct Group {
     state: Presence,
 }
 
-/// PVE takes capitals, and reads the name back from its file without them.
+/// PVE accepts capitals in the name of a group or an IP set, but lists it in lower case from then on (pve-firewall,
+/// `generic_fw_config_parser` in Firewall.pm).
 pub(super) fn check_name(what: &str, name: &str, longest: usize) -> Result<()> {
     if name.contains(|c: char| c.is_ascii_uppercase()) {
         return Err(
@@ -74,15 +78,31 @@ pub(super) fn check_name(what: &str, name: &str, longest: usize) -> Result<()> {
     check_id(what, name, "_-", longest)
 }
 
+impl Group {
+    /// PVE refuses to remove a group that has rules.
+    async fn check_is_empty(&self, pve: &Pve<'_>) -> Result<()> {
+        let rules = match pve.objects(rules_at(&group_path(&self.name))).await {
+            // It has gone since it was listed, as when an unanswered removal lands.
+            Err(error) if error.pve_said("no such security group") => return Ok(()),
+            rules => rules?,
+        };
+        if rules.is_empty() {
+            return Ok(());
+        }
+        let error = Error::failed(format!("security group {} still has rules", self.name));
+        Err(error.help("remove them first, with `firewall_rule` and `state: absent`"))
+    }
+}
+
 impl Module for Group {
     type Observed = Observed;
 
     fn check(&self) -> Result<()> {
-        check_name("a security group", &self.name, 18)
+        check_name("a security group", &self.name, 18).at("name")
     }
 
     async fn observe(&self, observer: &Observer) -> Result<Observed> {
-        let observed = commented(
+        let observed = group_or_set(
             &SECURITY_GROUP,
             SECURITY_GROUP.list.path,
             &self.name,
@@ -93,23 +113,7 @@ impl Module for Group {
         .observe(observer)
         .await?;
         if observed.removes() {
-            match observer
-                .pve()?
-                .shared_now(&group_path(&self.name), &[])
-                .await
-            {
-                // It has gone since it was listed, as when an unanswered removal lands.
-                Err(error) if error.pve_said("no such security group") => {}
-                Err(error) => return Err(error),
-                Ok(rules) if *rules == json!([]) => {}
-                Ok(_) => {
-                    return Err(Error::failed(format!(
-                        "security group {} still has rules",
-                        self.name
-                    ))
-                    .help("remove them first, with `firewall_rule` and `state: absent`"));
-                }
-            }
+            self.check_is_empty(&observer.pve()?).await.at("name")?;
         }
         Ok(observed)
     }

@@ -1,22 +1,23 @@
 //! `firewall_ipset`
 
+use std::collections::HashSet;
 use std::net::IpAddr;
 
 use ipnet::IpNet;
-use pvbook_cluster::objects::ObjectList;
+use pvbook_cluster::objects::{ObjectChange, ObjectList, field};
 use pvbook_converge::{
-    Change, Diff, Error, Json, Module, Observer, Plan, Report, Result, Spec, Step,
+    AtArgument, Change, Diff, Effect, Error, Json, KnownArgs, Map, Module, Observer, Plan, Report,
+    Result, Scope, Spec, Step,
 };
-use pvbook_pve::{Request, Vmid, flag, segment};
+use pvbook_pve::{Request, Vmid, flag};
 use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_json::json;
 
 use super::any_guest;
-use super::fields::{check_comment, check_id, field};
-use super::firewall_group::{check_name, commented};
+use super::fields::{check_comment, check_id};
+use super::firewall_group::{check_name, group_or_set};
 use super::object::{Kind, Observed, PLAIN, RETURNS};
-use crate::arguments::Presence;
+use crate::arguments::{Presence, refuse_arguments};
 use crate::pve::guest::common::GuestSelector;
 
 static IP_SET: Kind = Kind {
@@ -26,7 +27,7 @@ static IP_SET: Kind = Kind {
     ..PLAIN
 };
 
-pub(super) static SPEC: Spec = Spec::pve::<IpSet>("firewall_ipset").returns(RETURNS).example(
+pub(super) static SPEC: Spec = Spec::pve::<IpSet>("firewall_ipset").may_change(may_change).returns(RETURNS).example(
     "\n- firewall_ipset:\n    name: office\n    entries: [192.0.2.0/24, { cidr: 192.0.2.7, nomatch: true, comment: kiosk }]\n\
      - firewall_ipset: { scope: guest, name: ipfilter-net0, entries: [192.0.2.10] }\n",
 );
@@ -48,7 +49,7 @@ enum Entry {
 
 #[derive(Clone, Copy, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
-enum Scope {
+enum Owner {
     #[default]
     Cluster,
     Guest,
@@ -59,7 +60,7 @@ enum Scope {
 struct IpSet {
     /// Whose set it is. `guest` is the host's guest.
     #[serde(default)]
-    scope: Scope,
+    scope: Owner,
     /// The guest's id. Defaults to the host's `pve_vmid`.
     vmid: Option<Vmid>,
     /// The guest's name. Defaults to the inventory name.
@@ -88,125 +89,194 @@ pub(super) fn canonical(cidr: &str) -> String {
     }
 }
 
-fn excludes(entry: &Json) -> bool {
-    entry.get("nomatch").is_some_and(flag)
+fn may_change(args: &KnownArgs) -> Vec<Scope> {
+    let of_guest = Scope::firewall(args.text("vmid").and_then(|id| id.parse().ok()));
+    let mut scopes = IP_SET.may_change(args);
+    match args.text("scope").as_deref() {
+        Some("guest") => return vec![of_guest],
+        None if args.given("scope").is_some() => scopes.push(of_guest),
+        _ => {}
+    }
+    scopes
 }
 
-fn describe(entry: &Json) -> String {
-    let kind = if excludes(entry) {
-        "excluded"
-    } else {
-        "included"
-    };
-    format!("{kind} {}", field(entry, "comment").trim())
-        .trim_end()
-        .to_owned()
+/// One entry of a set.
+#[derive(Debug, Clone)]
+struct Member {
+    cidr: String,
+    /// `None` leaves the comment as it is.
+    comment: Option<String>,
+    is_excluded: bool,
 }
 
-fn find<'a>(entries: &'a [Json], like: &Json) -> Option<&'a Json> {
-    let cidr = canonical(&field(like, "cidr"));
-    entries
-        .iter()
-        .find(|entry| canonical(&field(entry, "cidr")) == cidr)
-}
-
-impl IpSet {
-    fn wanted(&self) -> Vec<Json> {
-        let row = |entry: &Entry| match entry {
-            Entry::Address(cidr) => json!({ "cidr": canonical(cidr) }),
+impl Member {
+    fn given(entry: &Entry) -> Self {
+        let (cidr, comment, nomatch) = match entry {
+            Entry::Address(cidr) => (cidr, &None, &None),
             Entry::Full {
                 cidr,
                 comment,
                 nomatch,
-            } => {
-                json!({ "cidr": canonical(cidr), "comment": comment, "nomatch": nomatch })
-            }
+            } => (cidr, comment, nomatch),
         };
-        self.entries.iter().flatten().map(row).collect()
+        Self {
+            cidr: canonical(cidr),
+            comment: comment.clone(),
+            is_excluded: *nomatch == Some(true),
+        }
     }
 
+    fn read(row: &Json) -> Self {
+        Self {
+            cidr: field(row, "cidr"),
+            comment: Some(field(row, "comment")),
+            is_excluded: flag(&row["nomatch"]),
+        }
+    }
+
+    fn check(&self) -> Result<()> {
+        let cidr = &self.cidr;
+        let is_address = cidr.parse::<IpAddr>().is_ok()
+            || cidr.parse::<IpNet>().is_ok_and(|net| net.prefix_len() > 0);
+        let alias = cidr.trim_start_matches("dc/").trim_start_matches("guest/");
+        if !is_address && check_id("an alias", alias, "_-", 64).is_err() {
+            return Err(Error::invalid(format!(
+                "{cidr:?} is no address, network or alias that an IP set takes"
+            )));
+        }
+        check_comment(self.comment()).at("comment")
+    }
+
+    fn comment(&self) -> &str {
+        self.comment.as_deref().unwrap_or_default().trim()
+    }
+
+    fn is_same_address(&self, other: &Self) -> bool {
+        canonical(&self.cidr) == canonical(&other.cidr)
+    }
+
+    fn describe(&self) -> String {
+        let kind = if self.is_excluded {
+            "excluded"
+        } else {
+            "included"
+        };
+        format!("{kind} {}", self.comment()).trim_end().to_owned()
+    }
+
+    /// The request with the entry's fields, and those fields as PVE will list them. It lists none that is empty or 0.
+    fn send(&self, mut request: Request) -> (Request, Map) {
+        let mut fields = Map::new();
+        if !self.comment().is_empty() {
+            request = request.param("comment", self.comment());
+            fields.insert("comment".into(), self.comment().into());
+        }
+        if self.is_excluded {
+            request = request.param("nomatch", 1);
+            fields.insert("nomatch".into(), 1.into());
+        }
+        (request, fields)
+    }
+}
+
+enum Edit {
+    Add(Member),
+    Update { old: Member, new: Member },
+    Remove(Member),
+}
+
+impl Edit {
     /// Additions come before removals, so that an address which stays covered is never out of the set in between.
     /// Exclusions are the first to come and the last to go.
-    fn writes(&self, path: &str, current: &[Json]) -> Vec<(Step, Diff)> {
-        let mut wanted = self.wanted();
-        // PVE's update of an entry drops a comment that it is not sent again.
-        for entry in &mut wanted {
-            let kept = find(current, entry)
-                .and_then(|old| old.get("comment"))
-                .cloned();
-            if let (Some(kept), Some(fields)) = (kept, entry.as_object_mut())
-                && fields.get("comment").is_none_or(Json::is_null)
-            {
-                fields.insert("comment".to_owned(), kept);
+    fn order(&self) -> u8 {
+        match self {
+            Self::Add(new) | Self::Update { new, .. } if new.is_excluded => 0,
+            Self::Add(_) | Self::Update { .. } => 1,
+            Self::Remove(old) if !old.is_excluded => 2,
+            Self::Remove(_) => 3,
+        }
+    }
+
+    fn step_and_diff(&self, set: &str, entries: ObjectList<'_>) -> (Step, Diff) {
+        let (Self::Add(member) | Self::Update { old: member, .. } | Self::Remove(member)) = self;
+        let cidr = &member.cidr;
+        let object = entries.object(cidr);
+        let (request, change, before, after) = match self {
+            Self::Add(new) => {
+                let (request, mut fields) =
+                    new.send(Request::post(entries.path).param("cidr", cidr));
+                fields.insert("cidr".into(), cidr.as_str().into());
+                (request, ObjectChange::Create(fields), None, Some(new))
             }
+            Self::Update { old, new } => {
+                let (request, mut fields) = new.send(Request::put(object.path()));
+                for key in ["comment", "nomatch"] {
+                    fields.entry(key).or_insert(Json::Null);
+                }
+                (request, ObjectChange::Update(fields), Some(old), Some(new))
+            }
+            Self::Remove(old) => (
+                Request::delete(object.path()),
+                ObjectChange::Remove,
+                Some(old),
+                None,
+            ),
+        };
+        let verb = if after.is_some() { "set" } else { "remove" };
+        let label = format!("{verb} {cidr} in IP set {set}");
+        let step = Step::api(label, request, Effect::object(object, change))
+            .exclusive(entries.path)
+            .wait_before_resending()
+            .raced_if("already exists");
+        let key = format!("IP set {set}: {cidr}");
+        let diff = Diff::value(
+            key,
+            before.map(Member::describe),
+            after.map(Member::describe),
+        );
+        (step, diff)
+    }
+}
+
+fn edits(current: &[Member], wanted: &[Member]) -> Vec<Edit> {
+    let mut edits = Vec::new();
+    for new in wanted {
+        let mut new = new.clone();
+        let Some(old) = current
+            .iter()
+            .find(|old| old.is_same_address(&new))
+            .cloned()
+        else {
+            edits.push(Edit::Add(new));
+            continue;
+        };
+        // PVE's update drops a comment that it is not sent again (pve-firewall, `update_ip` in API2/Firewall/IPSet.pm).
+        if new.comment.is_none() {
+            new.comment = old.comment.clone();
         }
-        let item = |entry: &Json| format!("{path}/{}", segment(&field(entry, "cidr")));
-        let mut writes = Vec::new();
-        for entry in &wanted {
-            let old = find(current, entry);
-            let request = match old {
-                Some(old) if describe(old) == describe(entry) => continue,
-                Some(old) => Request::put(item(old)),
-                None => Request::post(path).param("cidr", field(entry, "cidr")),
-            };
-            let given = ["comment", "nomatch"]
-                .into_iter()
-                .filter(|key| !field(entry, key).is_empty());
-            writes.push((
-                given.fold(request, |request, key| {
-                    request.param(key, field(entry, key))
-                }),
-                old,
-                Some(entry),
-            ));
+        if new.describe() != old.describe() {
+            edits.push(Edit::Update { old, new });
         }
-        let spare = current.iter().filter(|old| find(&wanted, old).is_none());
-        writes.extend(spare.map(|old| (Request::delete(item(old)), Some(old), None)));
-        writes.sort_by_key(|(_, old, new)| match new {
-            Some(new) => u8::from(!excludes(new)),
-            None => 2 + u8::from(old.is_some_and(excludes)),
-        });
-        let count = writes.len();
-        let steps = writes
-            .into_iter()
-            .enumerate()
-            .map(|(at, (request, old, new))| {
-                let cidr = old
-                    .or(new)
-                    .map(|entry| field(entry, "cidr"))
-                    .unwrap_or_default();
-                let verb = if new.is_some() { "set" } else { "remove" };
-                let step = Step::api_without_effect(
-                    format!("{verb} {cidr} in IP set {}", self.name),
-                    request,
-                );
-                let step = step
-                    .exclusive(path)
-                    .wait_before_resending()
-                    .raced_if("already exists");
-                let step = if at + 1 == count {
-                    step.predicts_fact(path, wanted.clone())
-                } else {
-                    step
-                };
-                (
-                    step,
-                    Diff::value(
-                        format!("IP set {}: {cidr}", self.name),
-                        old.map(describe),
-                        new.map(describe),
-                    ),
-                )
-            });
-        steps.collect()
+    }
+    for old in current {
+        if !wanted.iter().any(|new| new.is_same_address(old)) {
+            edits.push(Edit::Remove(old.clone()));
+        }
+    }
+    edits.sort_by_key(Edit::order);
+    edits
+}
+
+impl IpSet {
+    fn wanted(&self) -> Vec<Member> {
+        self.entries.iter().flatten().map(Member::given).collect()
     }
 }
 
 struct Found {
     set: Observed,
-    path: String,
-    /// Read once the set is otherwise right.
-    entries: Option<Vec<Json>>,
+    /// Made once the set is otherwise right.
+    edits: Vec<Edit>,
 }
 
 impl Module for IpSet {
@@ -214,54 +284,47 @@ impl Module for IpSet {
     type Observed = Option<Found>;
 
     fn check(&self) -> Result<()> {
-        if self.scope == Scope::Cluster && (self.vmid.is_some() || self.guest.is_some()) {
-            return Err(Error::invalid("`vmid` and `guest` need `scope: guest`"));
-        }
-        self.wanted()
-            .iter()
-            .try_for_each(|entry| check_comment(&field(entry, "comment")))?;
-        let mut observed = std::collections::HashSet::new();
-        for cidr in self.wanted().iter().map(|entry| field(entry, "cidr")) {
-            let address = cidr.parse::<IpAddr>().is_ok()
-                || cidr.parse::<IpNet>().is_ok_and(|net| net.prefix_len() > 0);
-            let alias = cidr.trim_start_matches("dc/").trim_start_matches("guest/");
-            if !address && check_id("an alias", alias, "_-", 64).is_err() {
-                return Err(Error::invalid(format!(
-                    "{cidr:?} is no address, network or alias that an IP set takes"
-                )));
-            }
-            if !observed.insert(cidr.clone()) {
-                return Err(Error::invalid(format!("`entries` has {cidr} twice")));
+        refuse_arguments([(
+            self.scope == Owner::Cluster && (self.vmid.is_some() || self.guest.is_some()),
+            if self.vmid.is_some() { "vmid" } else { "guest" },
+            "`vmid` and `guest` need `scope: guest`",
+        )])?;
+        let mut addresses = HashSet::new();
+        for (position, member) in self.wanted().iter().enumerate() {
+            member.check().at(position).at("entries")?;
+            if !addresses.insert(member.cidr.clone()) {
+                let error = Error::invalid(format!("`entries` has {} twice", member.cidr));
+                return Err(error.at(position).at("entries"));
             }
         }
-        check_name("an IP set", &self.name, 64)
+        check_name("an IP set", &self.name, 64).at("name")
     }
 
     async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {
         let pve = observer.pve()?;
-        let naming = GuestSelector {
+        let selector = GuestSelector {
             vmid: self.vmid,
             name: self.guest.clone(),
             node: None,
         };
+        // In this module `name` is the set's, and the guest's is `guest`.
+        let at_guest = |error: Error| error.renaming_argument("name", "guest");
         let guest = match self.scope {
-            Scope::Cluster => None,
-            Scope::Guest => match any_guest(&naming, observer).await? {
+            Owner::Cluster => None,
+            Owner::Guest => match any_guest(&selector, observer).await.map_err(at_guest)? {
                 (_, Some(guest)) => Some(guest),
                 _ if self.state == Presence::Absent => return Ok(None),
-                (search, None) => return Err(search.absent()),
+                (search, None) => return Err(at_guest(search.absent())),
             },
         };
-        let (list, right) = match &guest {
+        let (list, privilege) = match &guest {
             Some(guest) => (
                 guest.path("/firewall/ipset"),
                 (guest.acl(), "VM.Config.Network"),
             ),
             None => (IP_SET.list.path.to_owned(), ("/".to_owned(), "Sys.Modify")),
         };
-        let tail = format!("/{}", segment(&self.name));
-        let path = format!("{list}{tail}");
-        let mut object = commented(
+        let mut object = group_or_set(
             &IP_SET,
             &list,
             &self.name,
@@ -269,40 +332,59 @@ impl Module for IpSet {
             self.comment.as_ref(),
         )
         .forced(self.force);
+        // Without `force`, PVE refuses to remove a set that has entries.
         object.delete = object.delete.param("force", 1);
-        object.requires.push(right);
+        object.requires.push(privilege);
+        let path = object.id.path();
         let mut set = object.observe(observer).await?;
         if let Some(guest) = &guest {
             set.report = Report::about(guest.subject());
         }
-        if let Some(host) = pve.disagreement(&path, &json!(self.wanted()).to_string()) {
-            return Err(Error::invalid(format!(
+        let wanted = self.wanted();
+        if let Some(host) =
+            pve.disagreement(&format!("the entries of {path}"), &format!("{wanted:?}"))
+        {
+            let message = format!(
                 "this host and {host} want other entries in IP set {}",
                 self.name
-            ))
-            .help("`entries` is the whole set: list them all, in a task with `run_once`"));
+            );
+            let help = "`entries` is the whole set: list them all, in a task with `run_once`";
+            return Err(Error::invalid(message).help(help).at("entries"));
         }
-        let entries = match set.writes() || self.entries.is_none() || self.state == Presence::Absent
-        {
-            true => None,
-            false => Some(pve.objects(ObjectList::new(&path, "cidr")).await?),
-        };
-        Ok(Some(Found { set, path, entries }))
+        if self.entries.is_none() || self.state == Presence::Absent {
+            let edits = Vec::new();
+            return Ok(Some(Found { set, edits }));
+        }
+        let mut current = Vec::new();
+        if !set.creates() {
+            let rows = pve.objects(ObjectList::new(&path, "cidr")).await?;
+            current.extend(rows.iter().map(Member::read));
+        }
+        for (position, member) in wanted.iter().enumerate() {
+            if !current.iter().any(|old| old.is_same_address(member)) {
+                let checked = pve
+                    .check_firewall_address(&member.cidr, guest.as_ref())
+                    .await;
+                checked.at(position).at("entries")?;
+            }
+        }
+        let edits = edits(&current, &wanted);
+        Ok(Some(Found { set, edits }))
     }
 
     fn plan(&self, found: Self::Observed) -> Result<Plan> {
-        let Some(Found { set, path, entries }) = found else {
+        let Some(Found { set, edits }) = found else {
             return Ok(Report::new().with("object", Json::Null).into());
         };
-        let writes = entries
-            .map(|entries| self.writes(&path, &entries))
-            .unwrap_or_default();
-        if writes.is_empty() {
+        if set.writes() || edits.is_empty() {
             return set.plan();
         }
-        let change = Change::new(set.report.clone().with("object", set.after()));
-        let add =
-            |change: Change, (step, diff)| change.step(set.object.with_privileges(step)).diff(diff);
-        Ok(writes.into_iter().fold(change, add).into())
+        let path = set.object.id.path();
+        let mut change = Change::new(set.report.clone().with("object", set.after()));
+        for edit in edits {
+            let (step, diff) = edit.step_and_diff(&self.name, ObjectList::new(&path, "cidr"));
+            change = change.step(set.object.with_privileges(step)).diff(diff);
+        }
+        Ok(change.into())
     }
 }

@@ -16,8 +16,6 @@ pub(crate) mod pool_member;
 mod removal;
 mod resource;
 mod sdn;
-mod sdn_apply;
-mod sdn_pending;
 mod storage;
 mod token;
 mod users;
@@ -50,7 +48,7 @@ pub(crate) static SPECS: &[&Spec] = &[
     &sdn::ZONE_SPEC,
     &sdn::VNET_SPEC,
     &sdn::SUBNET_SPEC,
-    &sdn_apply::SPEC,
+    &sdn::APPLY_SPEC,
     &backup_job::SPEC,
     &info::NODE_SPEC,
     &info::STORAGE_SPEC,

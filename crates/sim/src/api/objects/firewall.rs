@@ -16,6 +16,8 @@ pub(super) const NAME: &str = "[A-Za-z][A-Za-z0-9_-]+";
 pub(super) const LOG_LEVELS: &str = "emerg|alert|crit|err|warning|notice|info|debug|nolog";
 const AUDIT: &[&str] = &["Sys.Audit"];
 const MODIFY: &[&str] = &["Sys.Modify"];
+const NO_ADDRESS: &str =
+    "invalid format - value does not look like a valid IP address or CIDR network\n";
 const FIELDS: &str =
     "type action enable comment source dest proto sport dport iface macro log icmp-type";
 
@@ -302,6 +304,31 @@ async fn rules(call: Call) -> Outcome<Vec<Value>> {
     Ok(rows)
 }
 
+/// The prefix and the name, if the address is an alias.
+fn alias_in(address: &str) -> Option<(&str, &str)> {
+    let (prefix, name) = address.split_once('/').unwrap_or(("", address));
+    let is_name = name.starts_with(|c: char| c.is_ascii_alphabetic())
+        && name
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || c == '-' || c == '_');
+    (is_name && matches!(prefix, "" | "dc" | "guest")).then_some((prefix, name))
+}
+
+/// As `resolve_alias` in pve-firewall's Firewall.pm.
+fn has_alias(call: &Context, prefix: &str, name: &str) -> bool {
+    let has = |file: &str| {
+        call.sim
+            .world()
+            .objects
+            .get(file, &name.to_lowercase())
+            .is_some()
+    };
+    let is_guests = call
+        .get("vmid")
+        .is_some_and(|vmid| has(&format!("firewall/guest/{vmid}/aliases")));
+    (prefix != "dc" && is_guests) || (prefix != "guest" && has("firewall/aliases"))
+}
+
 fn amend_rule(call: &Context, rule: &mut Config) -> Outcome {
     for key in FIELDS.split(' ') {
         call.get(key).and_then(|value| rule.set(key, value.trim()));
@@ -340,6 +367,11 @@ fn amend_rule(call: &Context, rule: &mut Config) -> Outcome {
         };
         if let Some(set) = set.filter(|set| !exists(set)) {
             return reject(key, format!("no such ipset '{set}'"));
+        }
+        // A rule's alias may be the cluster's or the guest's, whatever its prefix says (`verify_rule` in Firewall.pm).
+        let value = rule.get(key).unwrap_or_default();
+        if alias_in(value).is_some_and(|(_, alias)| !has_alias(call, "", alias)) {
+            return reject(key, format!("no such alias '{value}'"));
         }
     }
     Ok(())
@@ -411,7 +443,7 @@ fn clean(cidr: &str) -> Outcome<String> {
         .split_once('/')
         .map_or((cidr, None), |(address, prefix)| (address, Some(prefix)));
     let Ok(parsed) = address.parse::<IpAddr>() else {
-        return die(format!("no such alias '{cidr}'"));
+        return reject("cidr", NO_ADDRESS);
     };
     let bits = if parsed.is_ipv4() { 32 } else { 128 };
     match (prefix.map_or(Ok(bits), str::parse::<u32>), parsed) {
@@ -425,10 +457,7 @@ fn clean(cidr: &str) -> Outcome<String> {
             "{}/{length}",
             std::net::Ipv6Addr::from(ip.to_bits() & (u128::MAX << (128 - length)))
         )),
-        _ => reject(
-            "cidr",
-            "invalid format - value does not look like a valid IP address or CIDR network\n",
-        ),
+        _ => reject("cidr", NO_ADDRESS),
     }
 }
 
@@ -446,7 +475,12 @@ fn address(call: &Context, cidr: &str) -> Config {
 
 async fn add_address(call: Call) -> Outcome {
     edit(&call, &address_list(&call)?, false, &|entries| {
-        let cidr = clean(call.text("cidr"))?;
+        let given = call.text("cidr");
+        let cidr = match alias_in(given) {
+            Some((prefix, name)) if has_alias(&call, prefix, name) => given.to_owned(),
+            Some((_, name)) => return die(format!("no such alias '{name}'")),
+            None => clean(given)?,
+        };
         if entries.iter().any(|entry| entry.get("cidr") == Some(&cidr)) {
             return reject("cidr", format!("address '{cidr}' already exists"));
         }

@@ -224,20 +224,36 @@ fn store_vnet(call: &Context, id: &str, vnet: Option<&mut Config>) -> Outcome {
     if has_subnets && old_zone.as_deref() != zone {
         return reject("zone", "can't change zone if subnets exist");
     }
-    let mut others = world
-        .objects
-        .entries(VNET.file)
-        .filter(|(other, _)| *other != id);
-    let twin = others.find(|(_, other)| other.get("zone") == zone && other.get("tag") == tag);
-    match (
-        ZONE.find(call, zone.unwrap_or_default())?.get("type"),
-        tag,
-        twin,
-    ) {
-        (Some("simple"), Some(_), _) => reject("tag", "vlan tag is not allowed on simple zone"),
-        (Some(kind @ ("vlan" | "vxlan")), None, _) => reject("tag", format!("missing {kind} tag")),
+    let zone_type = |zone: Option<&str>| world.objects.get(ZONE.file, zone?)?.get("type");
+    let own_type = ZONE
+        .find(call, zone.unwrap_or_default())?
+        .remove("type")
+        .unwrap_or_default();
+    let twin = world.objects.entries(VNET.file).find(|(other_id, other)| {
+        let competes = match own_type.as_str() {
+            "vxlan" => zone_type(other.get("zone")) == Some("vxlan"),
+            _ => other.get("zone") == zone,
+        };
+        *other_id != id && competes && other.get("tag") == tag
+    });
+    let is_too_high = tag.is_some_and(|tag| tag.parse().is_ok_and(|tag: u32| tag > 4096));
+    // As each zone's `vnet_update_hook`, in pve-network's Network/SDN/Zones.
+    match (own_type.as_str(), tag, twin) {
+        ("simple", Some(_), _) => reject("tag", "vlan tag is not allowed on simple zone"),
+        ("vlan" | "vxlan", None, _) => reject("tag", format!("missing {own_type} tag")),
+        ("vlan" | "qinq", ..) if is_too_high => reject("tag", "vlan tag max value is 4096"),
+        ("qinq", None, Some((other, _))) => {
+            let zone = zone.unwrap_or_default();
+            reject(
+                "tag",
+                format!("tag-less vnet already exists in zone {zone} vnet {other}"),
+            )
+        }
         (_, Some(tag), Some((other, _))) => {
             reject("tag", format!("tag {tag} already exist in vnet {other}"))
+        }
+        _ if has_subnets && vnet.flag("vlanaware") => {
+            reject("vlanaware", "vlanaware vnet is not compatible with subnets")
         }
         _ => Ok(()),
     }

@@ -3,6 +3,7 @@
 //! PVE skips a rule that names something that is gone (pve-firewall, `verify_rule` in `Firewall.pm`). So a removal
 //! turns a DROP off, or an ACCEPT that was the only way in.
 
+use pvbook_cluster::firewall::VNET_SET_SUFFIXES;
 use pvbook_converge::{Found, Guest, Json, Pve, Result};
 use pvbook_pve::{Version, Vmid, segment};
 
@@ -11,7 +12,7 @@ use crate::pve::cluster::fields::field;
 use crate::pve::cluster::firewall_group::{SECURITY_GROUP, group_path};
 use crate::pve::cluster::sdn::VNET;
 
-const VNET_RULES: Version = Version::new(8, 3);
+const VNET_RULES_SINCE: Version = Version::new(8, 3);
 const CLUSTER_SETS: &str = "/cluster/firewall/ipset";
 
 /// What is looked for in rules, by its name.
@@ -41,26 +42,25 @@ impl<'a> Reference<'a> {
 
     /// Whether a rule or an IP set's entry names it, with one of the `prefixes` that say whose it is.
     fn is_in(&self, row: &Json, prefixes: &[&str]) -> bool {
-        let spellings: Vec<String> = match self {
+        let mut spellings = Vec::new();
+        match self {
             Self::Group(name) => {
                 return field(row, "type") == "group"
                     && field(row, "action").eq_ignore_ascii_case(name);
             }
-            Self::IpSet(name) => prefixes
-                .iter()
-                .map(|prefix| format!("+{prefix}{name}"))
-                .collect(),
-            Self::Alias(name) => prefixes
-                .iter()
-                .map(|prefix| format!("{prefix}{name}"))
-                .collect(),
-            Self::Vnet(name) => {
-                let sets = ["all", "gateway", "no-gateway", "dhcp"];
-                sets.iter()
-                    .flat_map(|set| [format!("+sdn/{name}-{set}"), format!("+{name}-{set}")])
-                    .collect()
+            Self::IpSet(name) => {
+                spellings.extend(prefixes.iter().map(|prefix| format!("+{prefix}{name}")));
             }
-        };
+            Self::Alias(name) => {
+                spellings.extend(prefixes.iter().map(|prefix| format!("{prefix}{name}")));
+            }
+            Self::Vnet(name) => {
+                for suffix in VNET_SET_SUFFIXES {
+                    spellings.push(format!("+sdn/{name}{suffix}"));
+                    spellings.push(format!("+{name}{suffix}"));
+                }
+            }
+        }
         let addresses = ["source", "dest", "cidr"].map(|key| field(row, key));
         addresses.iter().any(|address| {
             spellings
@@ -163,15 +163,13 @@ impl Usage {
                     .push(format!("node {} is offline, and may have rules", node.name));
             }
         }
-        if pve.version().await? >= VNET_RULES {
+        if pve.version().await? >= VNET_RULES_SINCE {
             for vnet in self.read(pve, VNET.list.path).await? {
                 let name = field(&vnet, VNET.list.key);
                 let is_removed = matches!(reference, Reference::Vnet(removed) if *removed == name);
                 if !is_removed {
-                    lists.push((
-                        format!("vnet {name}"),
-                        crate::pve::cluster::sdn::rules_path(&name),
-                    ));
+                    let path = format!("{}/firewall/rules", VNET.list.object(&name).path());
+                    lists.push((format!("vnet {name}"), path));
                 }
             }
         }
@@ -226,11 +224,10 @@ impl Usage {
         reference: &Reference<'_>,
         prefixes: &[&str],
     ) {
-        for (position, row) in rows
-            .iter()
-            .enumerate()
-            .filter(|(_, row)| reference.is_in(row, prefixes))
-        {
+        for (position, row) in rows.iter().enumerate() {
+            if !reference.is_in(row, prefixes) {
+                continue;
+            }
             let comment = field(row, "comment");
             self.users.push(match (row.get("cidr"), comment.trim()) {
                 (Some(_), _) => owner.to_owned(),

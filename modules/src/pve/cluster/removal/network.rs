@@ -19,15 +19,15 @@ fn fixed_addresses(guest: &Guest, key: &str, nic: &str) -> Vec<IpNet> {
     let ipconfig = guest
         .get(&key.replace("net", "ipconfig"))
         .unwrap_or_default();
-    let parts = nic.split(',').chain(ipconfig.split(','));
-    parts
-        .filter_map(|part| {
-            part.strip_prefix("ip=")
-                .or(part.strip_prefix("ip6="))?
-                .parse()
-                .ok()
-        })
-        .collect()
+    let mut addresses = Vec::new();
+    for part in nic.split(',').chain(ipconfig.split(',')) {
+        if let Some(("ip" | "ip6", value)) = part.split_once('=')
+            && let Ok(address) = value.parse()
+        {
+            addresses.push(address);
+        }
+    }
+    addresses
 }
 
 impl Usage {
@@ -52,7 +52,7 @@ impl Usage {
         let Ok(network) = field(subnet, "cidr").parse::<IpNet>() else {
             return Ok(());
         };
-        let serves = ["gateway", "dhcp-range"]
+        let has_gateway_or_dhcp = ["gateway", "dhcp-range"]
             .iter()
             .any(|key| subnet.get(key).is_some_and(|set| !is_empty(set)));
         for guest in self
@@ -65,7 +65,7 @@ impl Usage {
                 let is_inside = fixed
                     .iter()
                     .any(|address| network.contains(&address.addr()));
-                is_on(vnet, key, value) && (is_inside || (fixed.is_empty() && serves))
+                is_on(vnet, key, value) && (is_inside || (fixed.is_empty() && has_gateway_or_dhcp))
             });
         }
         Ok(())
