@@ -6,7 +6,7 @@ use pvbook_pve::flag;
 
 use crate::catalog::entries;
 use crate::objects::{GROUPS, ObjectId, POOLS, ROLES, STORAGES, USERS, field, token_owner};
-use crate::{Effect, Json, NotModelled, Pve, Resource, Result, Scope};
+use crate::{Effect, Json, NotModelled, Pve, Resource, Result, Scope, privileges};
 
 pub const ACL: &str = "/access/acl";
 
@@ -90,7 +90,9 @@ impl GrantEffect {
     }
 
     pub(crate) fn scopes(&self) -> Vec<Scope> {
-        vec![scope(Some(&self.grant().path))]
+        let Grant { path, kind, subject, .. } = self.grant();
+        let subject = Some(subject.as_str()).filter(|_| *kind != Grantee::Group);
+        vec![scope(Some(path)), privileges::scope_of_grant(subject, path)]
     }
 }
 
@@ -100,6 +102,11 @@ pub fn scope(path: Option<&str>) -> Scope {
         Some(path) => Scope::objects(ACL).child(path),
         None => Scope::objects(ACL),
     }
+}
+
+/// What giving or revoking unknown grants on this path, or on any, may change.
+pub fn scopes_of_write(path: Option<&str>) -> Vec<Scope> {
+    vec![scope(path), privileges::scope()]
 }
 
 /// The object's path in the access control list, if the grants there go with it.

@@ -277,11 +277,6 @@ impl Guest {
         format!("/vms/{}", self.vmid)
     }
 
-    /// The key under which a forecast has the state that HA is asked to keep it in: null once it is no HA resource.
-    pub fn ha_fact(&self) -> String {
-        format!("HA state of {}", self.vmid)
-    }
-
     pub fn subject(&self) -> Subject {
         Subject {
             vmid: self.vmid,

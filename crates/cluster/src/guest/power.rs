@@ -148,12 +148,7 @@ impl Resource for PowerOf<'_> {
 
 impl Pve<'_> {
     pub async fn power(&self, guest: &Guest) -> Result<Power> {
-        let mut power = self.read(PowerOf(guest)).await?;
-        if let Some(state) = self.fact(&guest.ha_fact()) {
-            power.ha_managed = !state.is_null() && state != "ignored";
-            power.ha_busy = None;
-        }
-        Ok(power)
+        self.read(PowerOf(guest)).await
     }
 
     /// The power states that earlier steps would have given the guest since it was made.

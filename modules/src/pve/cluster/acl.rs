@@ -16,7 +16,7 @@ pub(super) static SPEC: Spec = Spec::pve::<Acl>("pve_acl")
     .returns(&[("path", "The path, as PVE stores it.")])
     .may_change(|args| {
         let path = args.text("path").map(|path| stored_path(&path));
-        vec![grants::scope(path.as_deref())]
+        grants::scopes_of_write(path.as_deref())
     })
     .example("\n- pve_acl: { path: /pool/web, roles: [PVEVMUser], groups: [ops] }\n");
 
