@@ -90,7 +90,12 @@ impl GrantEffect {
     }
 
     pub(crate) fn scopes(&self) -> Vec<Scope> {
-        let Grant { path, kind, subject, .. } = self.grant();
+        let Grant {
+            path,
+            kind,
+            subject,
+            ..
+        } = self.grant();
         let subject = Some(subject.as_str()).filter(|_| *kind != Grantee::Group);
         vec![scope(Some(path)), privileges::scope_of_grant(subject, path)]
     }

@@ -58,7 +58,9 @@ impl Pve<'_> {
         }
         let pool = self.joined_pool(path);
         let paths: Vec<&str> = std::iter::once(path).chain(pool.as_deref()).collect();
-        let is_held = paths.iter().any(|path| granted(&permissions, path, privilege));
+        let is_held = paths
+            .iter()
+            .any(|path| granted(&permissions, path, privilege));
         if !self.task.is_forecast {
             return Ok(is_held);
         }
@@ -88,7 +90,12 @@ impl Pve<'_> {
     }
 
     /// Whether a plan has changed a grant, a role or a group that the answer on these paths follows from.
-    async fn changes_own_privilege(&self, paths: &[&str], privilege: &str, is_held: bool) -> Result<bool> {
+    async fn changes_own_privilege(
+        &self,
+        paths: &[&str],
+        privilege: &str,
+        is_held: bool,
+    ) -> Result<bool> {
         let own_user = USERS.object(self.own_user());
         let mut scopes = vec![ROLES.scope(), own_user.scope()];
         for at in paths.iter().flat_map(|path| upwards(path)) {
@@ -113,7 +120,9 @@ impl Pve<'_> {
                         grants = earlier.grants_lost_with(&role.object).await?;
                     }
                 }
-                Effect::Object(user) if user.sets("groups").is_some() && own_user.id != ROOT => return Ok(true),
+                Effect::Object(user) if user.sets("groups").is_some() && own_user.id != ROOT => {
+                    return Ok(true);
+                }
                 _ => {}
             }
             for grant in grants {

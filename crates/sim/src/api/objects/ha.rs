@@ -1,6 +1,5 @@
 //! HA resources, groups (through 8.4) and rules (from 9.0).
 
-use serde_json::{Value, json};
 
 use super::section::{
     DELETE, DIGEST, PLAIN, Section, create, delete, index, read, sort_list, update,
@@ -302,19 +301,12 @@ static RULE: Section = Section {
         call.get("resource")
             .is_none_or(|sid| resources_of(rule).any(|other| other == sid))
     },
-    show: show_rule,
     store: store_rule,
     ..PLAIN
 };
 
 fn resources_of(rule: &Config) -> impl Iterator<Item = &str> {
     split_list(rule.get("resources").unwrap_or_default())
-}
-
-fn show_rule(_: &Context, _: &str, row: &mut Value) {
-    if row["type"] == "node-affinity" && row.get("strict").is_none() {
-        row["strict"] = json!(0);
-    }
 }
 
 fn store_rule(call: &Context, id: &str, rule: Option<&mut Config>) -> Outcome {
