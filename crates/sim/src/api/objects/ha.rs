@@ -1,6 +1,5 @@
 //! HA resources, groups (through 8.4) and rules (from 9.0).
 
-
 use super::section::{
     DELETE, DIGEST, PLAIN, Section, create, delete, index, read, sort_list, update,
 };

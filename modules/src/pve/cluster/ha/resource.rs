@@ -1,6 +1,6 @@
-//! `ha_resource`, `ha_group` and `ha_rule`
+//! `ha_resource`
 
-use pvbook_cluster::objects::{HA_GROUPS, HA_RESOURCES, HA_RULES, RULES_VERSION, field};
+use pvbook_cluster::objects::{HA_RESOURCES, RULES_VERSION, field};
 use pvbook_converge::{
     AtArgument, Diff, Effect, Error, Guest, GuestKind, Impact, Json, KnownArgs, Module, Observer,
     Plan, PowerState, Pve, Report, Result, Scope, Spec, Wait,
@@ -10,20 +10,15 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::fields::check_id;
-use super::object::{self, Kind, Observed, PLAIN, RETURNS};
-use super::{any_guest, listed_guest};
+use super::group::explain_groups;
+use super::{GROUP, HA};
 use crate::arguments::Presence;
+use crate::pve::cluster::any_guest;
+use crate::pve::cluster::object::{self, Kind, Observed, RETURNS};
 use crate::pve::guest::common::{GuestSelector, check_ha};
 use crate::pve::guest::power::{State, VmPower, hand_back};
 
-const HA: Kind = Kind {
-    writes: Some(("/", &["Sys.Console"])),
-    widest: '\u{ff}',
-    ..PLAIN
-};
-
-pub(super) static RESOURCE: Kind = Kind {
+pub static RESOURCE: Kind = Kind {
     noun: "HA resource",
     list: HA_RESOURCES,
     added: |entry| json!({ "type": field(entry, "sid").split(':').next() }),
@@ -35,53 +30,6 @@ pub(super) static RESOURCE: Kind = Kind {
     ],
     ..HA
 };
-pub(super) static GROUP: Kind = Kind {
-    noun: "HA group",
-    list: HA_GROUPS,
-    added: |_| json!({ "type": "group" }),
-    required: &["nodes"],
-    sets: &["nodes"],
-    ..HA
-};
-pub(super) static RULE: Kind = Kind {
-    noun: "HA rule",
-    list: HA_RULES,
-    sets: &["nodes", "resources"],
-    defaults: &[("disable", "0")],
-    fixed: &["type"],
-    unicode: &["comment"],
-    encoded: &["comment"],
-    resent: &["type", "resources", "nodes", "affinity"],
-    ..HA
-};
-
-fn explain_groups(error: Error) -> Error {
-    if !error.pve_said("migrated to rules") {
-        return error;
-    }
-    Error::setup("this cluster has no HA groups: from PVE 9, rules take their place")
-        .help("use `ha_rule` with `nodes` and the guests as `resources`")
-}
-
-/// `NODE` or `NODE:PRIORITY`, as PVE stores them: without a priority of 0.
-fn ranked(nodes: Option<&Vec<String>>) -> Option<Vec<&str>> {
-    let trimmed = nodes?.iter().map(|node| node.trim());
-    Some(
-        trimmed
-            .map(|node| node.strip_suffix(":0").unwrap_or(node))
-            .collect(),
-    )
-}
-
-async fn check_nodes(pve: &Pve<'_>, observed: &Observed) -> Result<()> {
-    if let Some(Json::Array(nodes)) = observed.sets("nodes") {
-        for node in nodes.iter().filter_map(Json::as_str) {
-            let name = node.split_once(':').map_or(node, |(name, _)| name);
-            pve.node(name).await.at("nodes")?;
-        }
-    }
-    Ok(())
-}
 
 async fn shut_down(observer: &Observer, guest: &Guest) -> Result<Plan> {
     observer.pin(SHUTTING_DOWN, || Ok(true.into()))?;
@@ -112,7 +60,7 @@ fn resource_may_change(args: &KnownArgs) -> Vec<Scope> {
     scopes
 }
 
-pub(super) static RESOURCE_SPEC: Spec = Spec::pve::<Resource>("ha_resource")
+pub static RESOURCE_SPEC: Spec = Spec::pve::<Resource>("ha_resource")
     .returns(RETURNS)
     .may_change(resource_may_change)
     .example("\n- ha_resource: { state: started, max_restart: 2 }\n");
@@ -301,165 +249,5 @@ impl Module for Resource {
             Next::Entry(observed, Some(power)) => observed.plan_with(|step| step.effect(power)),
             Next::Entry(observed, None) => observed.plan(),
         }
-    }
-}
-
-pub(super) static GROUP_SPEC: Spec = Spec::pve::<Group>("ha_group")
-    .returns(RETURNS)
-    .may_change(|args| GROUP.may_change(args))
-    .example("\n- ha_group: { name: front, nodes: [\"pve1:2\", pve2], restricted: true }\n");
-
-/// Creates, changes or removes an HA group, through PVE 8.
-///
-/// From PVE 9, use `ha_rule`.
-#[derive(Deserialize, JsonSchema)]
-pub(crate) struct Group {
-    /// The group's name.
-    pub name: String,
-    /// Each as `NODE` or `NODE:PRIORITY`. The highest priority is preferred.
-    pub nodes: Option<Vec<String>>,
-    /// Its guests may run on no other node.
-    pub restricted: Option<bool>,
-    /// Do not move guests back when a node of higher priority returns.
-    pub nofailback: Option<bool>,
-    /// A note.
-    pub comment: Option<String>,
-    /// Whether it should exist.
-    #[serde(default)]
-    pub state: Presence,
-}
-
-impl Module for Group {
-    type Observed = Observed;
-
-    fn check(&self) -> Result<()> {
-        check_id("an HA group", &self.name, "_-", 128).at("name")
-    }
-
-    async fn observe(&self, observer: &Observer) -> Result<Observed> {
-        let fields = json!({
-            "nodes": ranked(self.nodes.as_ref()), "restricted": self.restricted,
-            "nofailback": self.nofailback, "comment": self.comment,
-        });
-        let observed = GROUP
-            .object(&self.name, self.state, fields)
-            .observe(observer)
-            .await
-            .map_err(explain_groups)?;
-        check_nodes(&observer.pve()?, &observed).await?;
-        Ok(observed)
-    }
-
-    fn plan(&self, observed: Observed) -> Result<Plan> {
-        observed.plan()
-    }
-}
-
-pub(super) static RULE_SPEC: Spec = Spec::pve::<Rule>("ha_rule")
-    .returns(RETURNS)
-    .may_change(|args| RULE.may_change(args))
-    .example(
-        "\n- ha_rule: { name: front, resources: [web1, web2], nodes: [\"pve1:2\", pve2] }\n\
-     - ha_rule: { name: apart, resources: [db1, db2], affinity: negative }\n",
-    );
-
-#[derive(Clone, Copy, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub(crate) enum Affinity {
-    Positive,
-    Negative,
-}
-
-/// Creates, changes or removes an HA rule, from PVE 9.
-///
-/// With `nodes` it is a node affinity rule, and with `affinity` a resource affinity rule.
-#[derive(Deserialize, JsonSchema)]
-pub(crate) struct Rule {
-    /// The rule's name.
-    pub name: String,
-    /// Guests that are under HA, each by its name, its id, or as `vm:ID` or `ct:ID`.
-    pub resources: Option<Vec<String>>,
-    /// Where they should run, each as `NODE` or `NODE:PRIORITY`.
-    pub nodes: Option<Vec<String>>,
-    /// They may run on no other node.
-    pub strict: Option<bool>,
-    /// Keep them together (`positive`) or apart (`negative`).
-    pub affinity: Option<Affinity>,
-    /// Whether HA follows the rule.
-    pub enabled: Option<bool>,
-    /// A note.
-    pub comment: Option<String>,
-    /// Whether it should exist.
-    #[serde(default)]
-    pub state: Presence,
-}
-
-impl Module for Rule {
-    type Observed = Observed;
-
-    fn check(&self) -> Result<()> {
-        if self.affinity.is_some() && (self.nodes.is_some() || self.strict.is_some()) {
-            return Err(
-                Error::invalid("`affinity` goes with neither `nodes` nor `strict`")
-                    .help("write two rules")
-                    .at("affinity"),
-            );
-        }
-        check_id("an HA rule", &self.name, "_-", 128).at("name")
-    }
-
-    async fn observe(&self, observer: &Observer) -> Result<Observed> {
-        let pve = observer.pve()?;
-        let version = pve.version().await?;
-        if version < RULES_VERSION {
-            return Err(
-                Error::setup(format!("HA rules need PVE 9, and this is {version}"))
-                    .help("use `ha_group`"),
-            );
-        }
-        let mut resources = Vec::new();
-        if self.state == Presence::Present {
-            for item in self.resources.iter().flatten() {
-                if item.contains(':') {
-                    resources.push(item.trim().to_owned());
-                } else {
-                    resources.push(listed_guest(observer, item).await.at("resources")?.ha_id());
-                }
-            }
-        }
-        let kind = match (self.affinity, &self.nodes) {
-            (Some(_), _) => Some("resource-affinity"),
-            (None, Some(_)) => Some("node-affinity"),
-            (None, None) => None,
-        };
-        let fields = json!({
-            "nodes": ranked(self.nodes.as_ref()), "type": kind, "resources": self.resources.as_ref().map(|_| &resources),
-            "strict": self.strict, "affinity": self.affinity, "comment": self.comment,
-            // PVE drops `disable=0` from an update, so the field is unset instead.
-            "disable": self.enabled.map(|enabled| if enabled { "" } else { "1" }),
-        });
-        let mut object = RULE.object(&self.name, self.state, fields);
-        object.required = match self.affinity {
-            Some(_) => &["resources"],
-            None => &["resources", "nodes"],
-        };
-        let observed = object.observe(observer).await?;
-        if observed.sets("resources").is_some() {
-            for id in &resources {
-                // Another host may be about to add it, so this does not stop a play ahead of its start.
-                if RESOURCE.find(&pve, id).await?.is_none() {
-                    let error = Error::failed(format!("{id} is not under HA"));
-                    return Err(error
-                        .help("add it first, with `ha_resource`")
-                        .at("resources"));
-                }
-            }
-        }
-        check_nodes(&pve, &observed).await?;
-        Ok(observed)
-    }
-
-    fn plan(&self, observed: Observed) -> Result<Plan> {
-        observed.plan()
     }
 }
