@@ -4,7 +4,7 @@ use std::fmt;
 
 use pvbook_pve::{Method, Request, Vmid};
 
-use crate::objects::{ObjectId, POOLS};
+use crate::objects::{self, ObjectId, ObjectList, POOLS, STORAGES};
 use crate::{Json, Pve, Resource, Result, Scope, sdn};
 
 pub(crate) const FILE_CONTENT_TYPES: [&str; 5] = ["iso", "vztmpl", "import", "snippets", "backup"];
@@ -143,6 +143,10 @@ pub fn changed_by(request: &Request) -> Vec<Scope> {
     }
     let name = param(request, "name").or(param(request, "hostname"));
     let removes = request.method == Method::Delete;
+    let written_in = |list: ObjectList| match param(request, list.key) {
+        Some(id) => list.object(id).scopes_of_write(removes),
+        None => list.scopes_of_any_write(removes),
+    };
     let named_guest = name.map(|name| Scope::guest_name(Some(name)));
     match segments(request)[..] {
         ["nodes", _, "qemu" | "lxc"] | ["nodes", _, "qemu" | "lxc", _, "clone"] => {
@@ -150,6 +154,10 @@ pub fn changed_by(request: &Request) -> Vec<Scope> {
         }
         ["nodes", _, "qemu" | "lxc", id, "firewall", ..] => {
             scopes.push(Scope::firewall(id.parse().ok()));
+        }
+        ["nodes", _, "qemu" | "lxc", id] if removes => {
+            scopes.extend(Scope::whole_guest(id.parse().ok()));
+            scopes.extend(objects::scopes_naming(id.parse().ok()));
         }
         ["nodes", _, "qemu" | "lxc", id, ..] => {
             scopes.extend(Scope::whole_guest(id.parse().ok()));
@@ -170,8 +178,17 @@ pub fn changed_by(request: &Request) -> Vec<Scope> {
         ["nodes", node, "network", ..] => {
             scopes.push(Scope::objects("/nodes").child(node).child("network"));
         }
-        ["pools", ..] => scopes.extend(POOLS.scopes_of_any_write(removes)),
-        ["storage", _] => scopes.extend(ObjectId::at(&request.path).scopes_of_write(removes)),
+        ["pools"] => scopes.extend(written_in(POOLS)),
+        ["storage"] => scopes.extend(written_in(STORAGES)),
+        ["pools" | "storage", _] => {
+            scopes.extend(ObjectId::at(&request.path).scopes_of_write(removes))
+        }
+        // HA starts or stops the guest to match the entry's `state`.
+        ["cluster", "ha", "resources", id, ..] => {
+            let vmid = id.rsplit(':').next().and_then(|vmid| vmid.parse().ok());
+            scopes.extend(Scope::whole_guest(vmid));
+            scopes.push(Scope::objects("/cluster/ha"));
+        }
         ["access", ..] => scopes.push(Scope::objects("/access")),
         ["cluster", area @ ("ha" | "sdn"), ..] => {
             scopes.push(Scope::objects("/cluster").child(area))

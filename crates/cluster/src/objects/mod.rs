@@ -18,10 +18,11 @@ pub use fields::{field, items, wire};
 pub use ha::{HA_GROUPS, HA_RESOURCES, HA_RULES, RULES_VERSION};
 pub use jobs::{BACKUP_JOBS, REPLICATION_JOBS};
 pub use listing::Freshness;
+use pvbook_pve::Vmid;
 
-use crate::Scope;
 pub use crate::pools::POOLS;
 pub use crate::storages::STORAGES;
+use crate::{GuestKind, Scope, grants};
 
 /// A path at which PVE lists objects.
 #[derive(Debug, Clone, Copy)]
@@ -54,6 +55,29 @@ impl<'a> ObjectList<'a> {
             path_id: id.to_owned(),
         }
     }
+}
+
+/// Where the cluster's objects name a guest, or any guest, and lose it when it is destroyed.
+pub fn scopes_naming(vmid: Option<Vmid>) -> Vec<Scope> {
+    let Some(vmid) = vmid else {
+        return vec![
+            Scope::references(None),
+            HA_RESOURCES.scope(),
+            grants::scope(None),
+        ];
+    };
+    let mut scopes = vec![
+        Scope::references(vmid),
+        grants::scope(Some(&format!("/vms/{vmid}"))),
+    ];
+    for kind in GuestKind::ALL {
+        scopes.push(
+            HA_RESOURCES
+                .object(&format!("{}:{vmid}", kind.prefix()))
+                .scope(),
+        );
+    }
+    scopes
 }
 
 /// The scope of the objects at and below an API path. A guest's firewall is the same on whichever node it is.

@@ -46,10 +46,11 @@ pub(super) fn changed_by_known(mut request: Request, params: Option<&Json>) -> V
     match params {
         Some(Json::Object(params)) => {
             for (key, value) in params {
-                if raw::GUEST_PARAMS.contains(&key.as_str()) && !KnownArgs::is_known(&wire(value)) {
+                if KnownArgs::is_known(&wire(value)) {
+                    request = send(request, key, value, true);
+                } else if raw::GUEST_PARAMS.contains(&key.as_str()) {
                     scopes = Scope::whole_guest(None);
                 }
-                request = send(request, key, value, true);
             }
         }
         Some(_) => scopes = Scope::whole_guest(None),

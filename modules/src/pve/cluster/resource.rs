@@ -1,6 +1,6 @@
 //! `pve_resource`
 
-use pvbook_cluster::objects::{ObjectId, ObjectList, field, wire};
+use pvbook_cluster::objects::{ObjectId, ObjectList, POOLS, field, wire};
 use pvbook_cluster::raw::{self, RawGet};
 use pvbook_converge::{
     Effect, Error, Json, KnownArgs, Map, Module, Observer, Plan, Pve, Result, Scope, Spec,
@@ -42,6 +42,8 @@ fn may_change(args: &KnownArgs) -> Vec<Scope> {
         let mut scopes = changed_by_known(Request::put(&path), fields);
         if is_list_of_guests(&path) {
             scopes.extend(Scope::whole_guest(None));
+        } else if path.starts_with(POOLS.path) {
+            scopes.push(Scope::membership(None));
         }
         return scopes;
     }
