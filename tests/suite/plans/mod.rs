@@ -9,6 +9,7 @@ mod draft;
 mod generators;
 mod lifecycle;
 mod network;
+mod objects;
 mod random;
 mod scenario;
 mod shrink;
