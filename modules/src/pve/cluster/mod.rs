@@ -20,12 +20,8 @@ mod storage;
 mod token;
 mod users;
 
-use std::rc::Rc;
-
 pub(crate) use object::may_change as may_change_object;
-use pvbook_converge::{
-    Error, Found, Guest, GuestKind, Json, Observer, Pve, Result, Selector, Spec,
-};
+use pvbook_converge::{Error, Found, Guest, GuestKind, Observer, Result, Selector, Spec};
 pub(crate) use removal::Usage;
 
 use crate::pve::guest::common::{GuestSelector, Search};
@@ -90,18 +86,6 @@ async fn any_guest<'a>(
     search.allow_template = true;
     let guest = search.check_identity(found).await?;
     Ok((search, guest))
-}
-
-/// A list below the guest's `/firewall`. A foreseen clone has its source's.
-pub(crate) async fn firewall_list(pve: &Pve<'_>, guest: &Guest, list: &str) -> Result<Rc<Json>> {
-    let tail = format!("/firewall/{list}");
-    if !guest.is_foreseen() || pve.fact(&guest.path(&tail)).is_some() {
-        return pve.shared_now(&guest.path(&tail), &[]).await;
-    }
-    match guest.origin_path(&tail) {
-        Some(source) => pve.shared(&source, &[]).await,
-        None => Ok(Json::Array(Vec::new()).into()),
-    }
 }
 
 /// The guest that an item of a list names by its id or its name.
