@@ -1,6 +1,7 @@
 //! Plans in which a task uses a file, a backup or a disk that an earlier one writes or removes.
 
 use super::situations::{WITH_DB, bench, check, last_result, play};
+use crate::support::Project;
 
 #[test]
 fn a_new_backup_s_name_can_be_passed_on_but_decides_nothing() {
@@ -52,17 +53,16 @@ fn an_upload_to_one_node_s_local_storage_is_not_on_another_s() {
 
 #[test]
 fn a_file_that_was_just_uploaded_is_compared_by_its_content() {
-    let same_size = "copy: {content: 'an INSTALLER', dest: '{{ playbook_dir }}/files/b.iso'}";
-    let bench = bench(WITH_DB);
-    let setup = format!("- hosts: localhost\n  gather_facts: false\n  tasks:\n    - {same_size}\n");
-    bench.prepare(&setup).success();
+    // It has the size of a.iso.
+    let other = Project::new().with("b.iso", "an INSTALLER");
+    let source = other.path("b.iso").display().to_string();
+    let replace = format!("storage_file: {{storage: cephfs, src: '{source}', filename: a.iso}}");
     let playbook = play(&[
         "storage_file: {storage: cephfs, src: a.iso}",
-        "storage_file: {storage: cephfs, src: b.iso, filename: a.iso}",
+        &replace,
+        &replace,
     ]);
-    let plan = bench.plan_and_run(&playbook).plan;
-    let statuses: Vec<_> = plan.tasks().into_iter().map(|task| task.status).collect();
-    assert_eq!(statuses, ["changed", "changed"], "{}", plan.stdout);
+    check(&bench(WITH_DB), &playbook, "changed changed ok");
 }
 
 #[test]
@@ -87,12 +87,13 @@ fn the_old_volume_of_a_disk_that_was_moved_is_not_attached() {
 
 #[test]
 fn the_iso_of_a_vm_whose_mac_address_is_not_known_has_no_invented_name() {
-    let playbook = play(&[
+    for make in [
         "vm_clone: {template: debian-12, ipconfig0: {ip: dhcp}}",
-        "cloudinit_iso: {storage: local}",
-        "cloudinit_iso: {storage: local}",
-    ]);
-    let trial = check(&bench(""), &playbook, "changed changed ok");
-    let volid = last_result(&trial)["volid"].to_string();
-    assert!(volid.contains("pvbook-ci-120-(undetermined"), "{volid}");
+        "vm_create: {net0: {bridge: vmbr0}, ipconfig0: {ip: dhcp}, ide2: 'ceph:cloudinit'}",
+    ] {
+        let iso = "cloudinit_iso: {storage: local}";
+        let trial = check(&bench(""), &play(&[make, iso, iso]), "changed changed ok");
+        let volid = last_result(&trial)["volid"].to_string();
+        assert!(volid.contains("pvbook-ci-120-(undetermined"), "{volid}");
+    }
 }

@@ -169,8 +169,7 @@ impl Seed {
             .help("set `citype: nocloud`, or give both `user_data` and `network_data`"));
         }
         // In a plan, a new NIC's MAC address is not known, and so neither is a hash of the network data.
-        let mut is_unknown =
-            given.network.is_none() && inputs::nics(guest).concat().contains(UNKNOWN);
+        let mut is_unknown = given.network.is_none() && inputs::has_unknown_mac(guest);
         let user = match &given.user {
             Some(bytes) => sha256(bytes),
             None => {

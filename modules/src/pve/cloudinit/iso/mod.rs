@@ -5,6 +5,7 @@
 
 mod data;
 mod iso9660;
+mod novelty;
 
 use pvbook_cluster::volume::Volume;
 use pvbook_converge::{
@@ -15,7 +16,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::arguments::refuse_arguments;
-use crate::pve::cloudinit::regen::{impact, vendor_edit};
+use crate::pve::cloudinit::regen::impact;
 use crate::pve::guest::cloud_init::delivery::{self, Obstacle};
 use crate::pve::guest::cloud_init::inputs;
 use crate::pve::guest::cloud_init::isos::{self, Leftovers, attached};
@@ -25,6 +26,7 @@ use crate::pve::guest::settings::{Context, Settings, Update, boot};
 use crate::pve::guest::{NAME, NODE, PENDING, REBOOT_NEEDED, VMID};
 use crate::pve::storage_content::{Content, StorageContent};
 use data::Seed;
+use novelty::Novelty;
 
 pub(super) static SPEC: Spec = Spec::pve::<CloudinitIso>("cloudinit_iso")
     .may_change(may_change)
@@ -107,6 +109,21 @@ pub(crate) struct Upload {
     diff: Diff,
 }
 
+/// The settings that put the ISO into the drive at `slot`. `was_appended` says that PVE has added that drive to the
+/// boot order, as it does with any new CD-ROM drive (qemu-server, `update_vm_api`).
+fn attachment(guest: &Guest, slot: &str, volid: &str, was_appended: bool) -> Result<Settings> {
+    let mut wanted = Map::new();
+    wanted.insert(slot.to_owned(), format!("{volid},media=cdrom").into());
+    if was_appended && let Some(order) = boot::without_appended(guest, slot) {
+        wanted.insert(boot::KEY.to_owned(), order.into());
+    }
+    // Of two drives labelled `cidata`, the guest would read either.
+    if let Some(drive) = Drive::cloud_init(guest)? {
+        wanted.insert("delete".to_owned(), drive.slot.into());
+    }
+    Settings::parse(wanted)
+}
+
 impl Module for CloudinitIso {
     type Observed = Observed;
 
@@ -122,7 +139,7 @@ impl Module for CloudinitIso {
         let given = data::Given::read(self, observer)?;
         let (pve, guest) = self.guest.vm(observer).await?;
         let present = attached(&guest)?;
-        let own_drive = Drive::cloud_init(&guest)?;
+
         let storage = self
             .storage
             .as_deref()
@@ -141,42 +158,24 @@ impl Module for CloudinitIso {
             .as_ref()
             .is_some_and(|drive| drive.volume() == volid);
         let old = present.as_ref().map(Drive::volume);
-        let may_have_booted = !pve.never_booted(&guest);
-        let same_instance = old.is_some_and(|old| seed.is_instance_of(old));
-        let had_data = old.is_some() || own_drive.is_some();
-        let reruns = observer.pin("reruns", || {
-            Ok((may_have_booted && had_data && !same_instance).into())
-        })? == true;
-        // The same file on another storage or node is nothing new to the guest.
-        let new_data = !old.is_some_and(|old| old.ends_with(&name));
-        let work = seed.vendor_work(observer);
-        let mut needs_reboot = new_data;
-        if new_data && same_instance && may_have_booted {
-            let old_name = old
-                .and_then(|old| old.rsplit('/').next())
-                .unwrap_or_default();
-            let edit = work.compare(observer, &guest, old_name)?;
-            // Under an id of the task's own, the user or network data may be new too.
-            needs_reboot = edit.needs_reboot || seed.has_own_id;
-            if seed.has_own_id && !self.keep_instance {
-                seed.problems.push(Obstacle::FixedInstanceId.error(&guest));
-            } else if edit.needs_new_instance && !self.keep_instance {
-                let warning = vendor_edit::not_repeated(&pve, &guest, "`meta_data`").await?;
-                observer.pin("not repeated", || Ok(warning.into()))?;
-            }
-        }
-        if let Some(Json::String(warning)) = observer.pinned("not repeated") {
-            seed.warnings.push(warning);
-        }
+        let novelty = Novelty::observe(self, observer, &pve, &guest, &seed).await?;
+        let Novelty {
+            is_new_data,
+            needs_reboot,
+            reruns_first_boot,
+            problem,
+            warning,
+        } = novelty;
+        seed.problems.extend(problem);
+        seed.warnings.extend(warning);
         // What is wrong with data that the guest already has is no reason to stop a play.
         let blocked = Obstacle::noted(&guest, &Description::of(&guest)?).is_some();
-        if new_data || blocked {
+        if is_new_data || blocked {
             Error::all(std::mem::take(&mut seed.problems))?;
         }
         seed.warnings
             .extend(seed.problems.iter().map(delivery::as_warning));
 
-        let mut wanted = Map::new();
         let noted = isos::is_noted(&guest, &storage_content)?;
         // A file that is listed but was never attached may be half of an upload.
         let uploaded = noted
@@ -185,21 +184,11 @@ impl Module for CloudinitIso {
                 .is_some()
                 || (current && storage_content.find(&pve, &name).await?.is_some()));
         let appended = Description::of(&guest)?.field(Marker::APPENDED) == Some(&slot);
-        if uploaded {
-            wanted.insert(slot.clone(), format!("{volid},media=cdrom").into());
-            // PVE takes any CD-ROM for one to boot from.
-            if current
-                && appended
-                && let Some(order) = boot::without_appended(&guest, &slot)
-            {
-                wanted.insert(boot::KEY.to_owned(), order.into());
-            }
-            // Of two drives labelled `cidata`, the guest would read either.
-            if let Some(drive) = &own_drive {
-                wanted.insert("delete".to_owned(), drive.slot.as_str().into());
-            }
-        }
-        let settings = Settings::parse(wanted)?;
+        let settings = if uploaded {
+            attachment(&guest, &slot, &volid, current && appended)?
+        } else {
+            Settings::parse(Map::new())?
+        };
         let context = Context::observe(
             observer,
             &pve,
@@ -210,15 +199,20 @@ impl Module for CloudinitIso {
         .await?;
         let power = context.power.clone();
         if !current && power.ha_managed && !storage_content.storage.shared {
-            return Err(Error::setup(format!(
+            let problem = format!(
                 "HA could not start {guest} on another node with its ISO on `{}`, which is not shared",
                 storage_content.storage.id
-            ))
-            .help("give a shared `storage`").at("storage"));
+            );
+            return Err(Error::setup(problem)
+                .help("give a shared `storage`")
+                .at("storage"));
         }
         if noted && !uploaded {
             let is_first_iso = power.running && old.is_none();
-            let impact = impact(reruns || is_first_iso, power.running && needs_reboot);
+            let impact = impact(
+                reruns_first_boot || is_first_iso,
+                power.running && needs_reboot,
+            );
             let after = Some(format!("an ISO on {}", storage_content.storage.place()));
             let diff = Diff::value("cloud-init", old.map(|_| "stale".into()), after).impact(impact);
             let image = iso9660::build(seed.files(observer, &pve, &guest).await?)?;
@@ -265,10 +259,13 @@ impl Module for CloudinitIso {
             );
             update.description.set(inputs::OBSTACLE, None);
         }
-        if uploaded && new_data {
+        if uploaded && is_new_data {
             update.description.set(
                 inputs::VENDOR_WORK,
-                Some(work.fingerprint(observer, &guest, &name)?),
+                Some(
+                    seed.vendor_work(observer)
+                        .fingerprint(observer, &guest, &name)?,
+                ),
             );
         }
         if uploaded && needs_reboot {
@@ -283,7 +280,7 @@ impl Module for CloudinitIso {
         let mut values = Map::new();
         values.insert("volid".into(), volid.into());
         values.insert("drive".into(), slot.into());
-        values.insert("reruns_first_boot".into(), reruns.into());
+        values.insert("reruns_first_boot".into(), reruns_first_boot.into());
         Ok(Observed::Config(Box::new(update), values, seed.warnings))
     }
 

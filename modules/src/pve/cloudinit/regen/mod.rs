@@ -5,7 +5,7 @@ mod instance;
 mod node_dns;
 pub(crate) mod vendor_edit;
 
-use pvbook_converge::{Error, Guest, Impact, Module, Observer, Plan, Result, Spec};
+use pvbook_converge::{Error, Guest, Impact, Module, Observer, Plan, Pve, Result, Spec};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -68,6 +68,50 @@ pub(super) fn impact(reruns_first_boot: bool, needs_reboot: bool) -> Impact {
 }
 
 impl CloudinitRegen {
+    /// Whether the drive is to be moved to SCSI now. If it is left where the guest may miss it, that is a warning.
+    async fn must_move(
+        &self,
+        pve: &Pve<'_>,
+        guest: &Guest,
+        drive: &Drive,
+        inputs: &mut Inputs,
+    ) -> Result<bool> {
+        if !delivery::may_be_unseen(guest, &drive.slot) || self.move_drive == Some(false) {
+            return Ok(false);
+        }
+        let problem = format!(
+            "{guest} boots with OVMF and has its cloud-init drive at {}, where some cloud images \
+             miss it",
+            drive.slot
+        );
+        if self.move_drive.is_none() && !inputs.await_a_boot(pve, guest).await? {
+            inputs
+                .warnings
+                .push(format!("{problem}; `move_drive: true` moves it to SCSI"));
+            return Ok(false);
+        }
+        if pve.power(guest).await?.running {
+            let help = "stop it first, so that the drive can move to SCSI; or if the guest does see \
+                        it, set `move_drive: false`";
+            return Err(Error::setup(problem).help(help).at("move_drive"));
+        }
+        Ok(true)
+    }
+
+    /// The warning for a drive that is not on the task's `storage`, which only places a new one.
+    fn storage_warning(&self, guest: &Guest, drive: &Drive) -> Option<String> {
+        let wanted = self.storage.as_deref()?;
+        if drive.storage() == Some(wanted) {
+            return None;
+        }
+        Some(format!(
+            "the cloud-init drive of {guest} is {}, which is not on `{wanted}`; after \
+             `vm_config: {{ delete: {} }}` a new one is made there",
+            drive.volume(),
+            drive.slot
+        ))
+    }
+
     /// The setting that adds the drive.
     fn new_drive(&self, observer: &Observer, guest: &Guest) -> Result<Settings> {
         let slot = delivery::free_slot(guest)?;
@@ -107,44 +151,10 @@ impl Module for CloudinitRegen {
         let settings = match Drive::cloud_init(&guest)? {
             None => self.new_drive(observer, &guest)?,
             Some(drive) => {
-                let unseen =
-                    delivery::may_be_unseen(&guest, &drive.slot) && self.move_drive != Some(false);
-                let problem = format!(
-                    "{guest} boots with OVMF and has its cloud-init drive at {}, where some cloud \
-                     images miss it",
-                    drive.slot
-                );
-                let moves = match self.move_drive {
-                    _ if !unseen => false,
-                    Some(moves) => moves,
-                    None => inputs.await_a_boot(&pve, &guest).await?,
-                };
-                if !moves {
-                    if unseen {
-                        inputs
-                            .warnings
-                            .push(format!("{problem}; `move_drive: true` moves it to SCSI"));
-                    }
-                    if let Some(wanted) = self
-                        .storage
-                        .as_deref()
-                        .filter(|id| drive.storage() != Some(id))
-                    {
-                        inputs.warnings.push(format!(
-                            "the cloud-init drive of {guest} is {}, which is not on `{wanted}`; \
-                             after `vm_config: {{ delete: {} }}` a new one is made there",
-                            drive.volume(),
-                            drive.slot
-                        ));
-                    }
+                if !self.must_move(&pve, &guest, &drive, &mut inputs).await? {
+                    inputs.warnings.extend(self.storage_warning(&guest, &drive));
                     let image = Image::observe(observer, &pve, guest, drive.slot, inputs).await?;
                     return Ok(Observed::Image(Box::new(image)));
-                }
-                if pve.power(&guest).await?.running {
-                    return Err(Error::setup(problem).help(
-                        "stop it first, so that the drive can move to SCSI; or if the guest does \
-                         see it, set `move_drive: false`",
-                    ));
                 }
                 observer.pin("storage", || Ok(drive.storage().into()))?;
                 Settings::one("delete", &drive.slot)?

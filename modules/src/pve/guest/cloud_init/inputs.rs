@@ -5,7 +5,7 @@
 //! in. Anyone with `VM.Audit` can read these, so no plain password enters them.
 
 use pvbook_cluster::sha256;
-use pvbook_converge::{Guest, Observer, Result};
+use pvbook_converge::{Guest, Observer, Result, UNKNOWN};
 use pvbook_pve::props::Props;
 use pvbook_pve::sshkeys;
 
@@ -132,26 +132,48 @@ pub(crate) fn is_windows(guest: &Guest) -> bool {
         .is_some_and(|system| system.starts_with('w'))
 }
 
-/// Each NIC that has an `ipconfig`, with its MAC address. PVE leaves the others out.
-pub(crate) fn nics(guest: &Guest) -> Vec<String> {
-    let described = guest.config.iter().filter_map(|(key, value)| {
-        let nic = key
-            .strip_prefix("ipconfig")
-            .map(|index| format!("net{index}"))?;
-        let mac = Props::parse(&nic, guest.get(&nic)?)
-            .ok()?
-            .get("macaddr")
-            .unwrap_or_default()
-            .to_lowercase();
-        let config = Props::parse(key, value).ok()?;
-        Some(format!(
-            "{nic} {mac} {:?}",
-            ["ip", "gw", "ip6", "gw6"].map(|part| config.get(part))
-        ))
-    });
-    let mut nics = described.collect::<Vec<_>>();
-    nics.sort();
-    nics
+/// A NIC that has an `ipconfig`. PVE leaves the others out of the network data.
+struct Nic {
+    name: String,
+    mac: String,
+    ipconfig: Props,
+}
+
+fn configured_nic(guest: &Guest, key: &str) -> Option<Nic> {
+    let name = format!("net{}", key.strip_prefix("ipconfig")?);
+    let props = Props::parse(&name, guest.get(&name)?).ok()?;
+    Some(Nic {
+        mac: props.get("macaddr").unwrap_or_default().to_lowercase(),
+        ipconfig: Props::parse(key, guest.get(key)?).ok()?,
+        name,
+    })
+}
+
+/// One line for each NIC in the network data.
+fn nics(guest: &Guest) -> Vec<String> {
+    let mut lines = Vec::new();
+    for key in guest.config.keys() {
+        if let Some(Nic {
+            name,
+            mac,
+            ipconfig,
+        }) = configured_nic(guest, key)
+        {
+            let addresses = ["ip", "gw", "ip6", "gw6"].map(|part| ipconfig.get(part));
+            lines.push(format!("{name} {mac} {addresses:?}"));
+        }
+    }
+    lines.sort();
+    lines
+}
+
+/// Whether the network data would hold a MAC address that PVE has yet to draw.
+pub(crate) fn has_unknown_mac(guest: &Guest) -> bool {
+    let mut nics = guest
+        .config
+        .keys()
+        .filter_map(|key| configured_nic(guest, key));
+    nics.any(|nic| nic.mac.is_empty() || nic.mac.contains(UNKNOWN))
 }
 
 pub(crate) fn same(recorded: &str, now: &str) -> bool {
