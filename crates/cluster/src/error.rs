@@ -173,15 +173,19 @@ impl Error {
     }
 
     /// For an adapter: blames its own argument, if the error blames the `native` one that it was translated into.
-    pub fn renaming_argument(mut self, native: &str, own: &str) -> Self {
+    pub fn renaming_argument(self, native: &str, own: &str) -> Self {
+        self.moving_argument(native, &[own])
+    }
+
+    /// As [`Error::renaming_argument`], for a value that the adapter takes within an argument: `own` is its path.
+    pub fn moving_argument(mut self, native: &str, own: &[&str]) -> Self {
         let others = std::mem::take(&mut self.0.others).into_iter();
         self.0.others = others
-            .map(|other| other.renaming_argument(native, own))
+            .map(|other| other.moving_argument(native, own))
             .collect();
-        if let Some(argument) = self.0.blame.path.first_mut()
-            && argument == native
-        {
-            *argument = own.to_owned();
+        let path = &mut self.0.blame.path;
+        if path.first().is_some_and(|argument| argument == native) {
+            path.splice(..1, own.iter().map(|key| (*key).to_owned()));
         }
         self
     }

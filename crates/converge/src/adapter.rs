@@ -1,5 +1,7 @@
 //! What a module needs in order to be an adapter for others: their plans, with a result of its own.
 
+use pvbook_pve::Vmid;
+
 use crate::module::AnyModule;
 use crate::{Json, Map, Module, Observer, Plan, Report, Result, Spec};
 
@@ -64,5 +66,10 @@ impl Plan {
 impl Report {
     pub fn get(&self, key: &str) -> Option<&Json> {
         self.values.get(key)
+    }
+
+    /// The id of the guest that the result is about, if it is about one.
+    pub fn vmid(&self) -> Option<Vmid> {
+        self.subject.as_ref().map(|subject| subject.vmid)
     }
 }
