@@ -6,6 +6,7 @@ use super::call::Context;
 use super::power::{Stop, switch_in_new_task};
 use crate::error::{Outcome, die};
 use crate::runtime::{Sim, Task};
+use crate::world::property::split_list;
 use crate::world::{Caller, HaActivity};
 use crate::{Guest, GuestKind, HaState};
 
@@ -34,14 +35,38 @@ pub(super) fn check_usable(call: &Context, vmid: u32) -> Outcome {
     if activity(&call.sim, vmid) != Some(HaActivity::Failed) {
         return Ok(());
     }
-    let kind = if call.sim.world().guest(vmid)?.kind == GuestKind::Lxc {
-        "ct"
-    } else {
-        "vm"
-    };
+    let sid = call.sim.world().guest(vmid)?.sid();
     die(format!(
-        "service '{kind}:{vmid}' in error state, must be disabled and fixed first"
+        "service '{sid}' in error state, must be disabled and fixed first"
     ))
+}
+
+/// The other guests that positive affinity rules tie to this one, also by way of a third (`HA/Rules/ResourceAffinity.pm`).
+pub(super) fn companions(sim: &Sim, vmid: u32) -> Outcome<Vec<Guest>> {
+    let world = sim.world();
+    let mut groups: Vec<Vec<&str>> = Vec::new();
+    for (_, rule) in world.objects.entries("ha/rules") {
+        if rule.get("affinity") == Some("positive") && !rule.flag("disable") {
+            groups.push(split_list(rule.get("resources").unwrap_or_default()).collect());
+        }
+    }
+    let own = world.guest(vmid)?.sid();
+    let mut together = vec![own.as_str()];
+    while let Some(position) = groups
+        .iter()
+        .position(|group| group.iter().any(|sid| together.contains(sid)))
+    {
+        together.extend(groups.remove(position));
+    }
+    let is_companion = |guest: &&Guest| {
+        guest.vmid != vmid && guest.is_ha_managed() && together.contains(&guest.sid().as_str())
+    };
+    Ok(world
+        .guests
+        .values()
+        .filter(is_companion)
+        .cloned()
+        .collect())
 }
 
 /// Has the manager start a task in its next round. A command for a resource that is not at rest is lost, and then
@@ -104,6 +129,17 @@ pub(super) fn request(sim: &Rc<Sim>, vmid: u32, state: Option<HaState>) -> Outco
     }
     sim.in_background(Box::pin(reconcile(Rc::clone(sim), vmid)));
     Ok(())
+}
+
+/// A start runs `ha-manager set --state started`, so the entry names that state from then on, though it is the default.
+pub(super) fn request_start(sim: &Rc<Sim>, vmid: u32) -> Outcome {
+    {
+        let mut world = sim.world_mut();
+        let sid = world.guest(vmid)?.sid();
+        let entry = world.objects.file("ha/resources").entry(sid).or_default();
+        entry.set("state", "started");
+    }
+    request(sim, vmid, Some(HaState::Started))
 }
 
 async fn reconcile(sim: Rc<Sim>, vmid: u32) {

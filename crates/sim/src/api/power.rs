@@ -105,7 +105,7 @@ fn ask_ha(call: &Call, stop: Option<Stop>) -> Option<Outcome<String>> {
         let (sim, vmid) = (&call.sim, call.vmid());
         ha_manager::check_usable(&call, vmid)?;
         let Some(how) = stop else {
-            return ha_manager::request(sim, vmid, Some(HaState::Started));
+            return ha_manager::request_start(sim, vmid);
         };
         if ha_manager::command(sim, vmid, HaActivity::Stopping, move |sim, guest| {
             ha_manager::stop(sim, guest, how)

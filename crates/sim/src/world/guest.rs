@@ -103,6 +103,14 @@ pub(crate) struct Process {
 }
 
 impl Guest {
+    /// Its id as an HA resource.
+    pub(crate) fn sid(&self) -> String {
+        match self.kind {
+            GuestKind::Qemu => format!("vm:{}", self.vmid),
+            GuestKind::Lxc => format!("ct:{}", self.vmid),
+        }
+    }
+
     pub(crate) fn new(vmid: u32, kind: GuestKind, node: &str, config: Config) -> Self {
         Self {
             vmid,

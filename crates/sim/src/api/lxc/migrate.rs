@@ -50,7 +50,7 @@ async fn start(call: Call) -> Outcome<String> {
             return die(format!("storage '{storage}' does not support CT rootdirs"));
         }
     }
-    begin(&call, &container, "vzmigrate")
+    begin(&call, &container)
 }
 
 /// The volumes that have to be copied.

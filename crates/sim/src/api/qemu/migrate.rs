@@ -92,13 +92,13 @@ async fn start(call: Call) -> Outcome<String> {
     if call.text("target") == call.node {
         return reject("target", "target is local node.");
     }
-    begin(&call, &check(&call)?, "qmigrate")
+    begin(&call, &check(&call)?)
 }
 
 /// Starts the migration of a VM or container, or asks HA for it.
-pub(in crate::api) fn begin(call: &Call, guest: &Guest, kind: &'static str) -> Outcome<String> {
+pub(in crate::api) fn begin(call: &Call, guest: &Guest) -> Outcome<String> {
     if !guest.is_ha_managed() {
-        return call.fork(kind, call.vmid(), migrate);
+        return call.fork(task_type(call.kind), call.vmid(), migrate);
     }
     call.fork("hamigrate", call.vmid(), async move |call, job| {
         let (noun, target) = (call.kind.noun(), call.text("target"));
@@ -108,23 +108,57 @@ pub(in crate::api) fn begin(call: &Call, guest: &Guest, kind: &'static str) -> O
         ));
         job.work(0.0).await?;
         ha_manager::check_usable(&call, call.vmid())?;
-        ha_manager::command(
-            &job.sim,
-            call.vmid(),
-            HaActivity::Migrating,
-            move |sim, _| {
-                let request = Rc::clone(&call);
-                let body = move |job: Job| -> Boxed<Outcome> { Box::pin(migrate(request, job)) };
-                sim.fork(
-                    (&call.node, &Caller::root()),
-                    (kind, call.text("vmid")),
-                    None,
-                    Box::new(body),
-                )
-            },
-        );
+        // The manager gives the same command to the guests that rules keep with this one (pve-ha-manager,
+        // `queue_resource_motion` in `HA/Manager.pm`).
+        for companion in ha_manager::companions(&call.sim, call.vmid())? {
+            if companion.node != target {
+                migrate_under_ha(call_to_move(&call, &companion));
+            }
+        }
+        migrate_under_ha(Rc::clone(&call));
         Ok(())
     })
+}
+
+/// The request with which the manager moves `guest` to the target of `call`.
+fn call_to_move(call: &Context, guest: &Guest) -> Call {
+    let mut params = Config::default();
+    params.set("vmid", guest.vmid.to_string());
+    params.set("target", call.text("target"));
+    for option in ["online", "restart", "with-local-disks", "force"] {
+        params.set(option, "1");
+    }
+    Rc::new(Context {
+        sim: Rc::clone(&call.sim),
+        caller: Caller::root(),
+        node: guest.node.clone(),
+        kind: guest.kind,
+        params,
+        upload: None,
+        picks: Vec::new(),
+        number: None,
+    })
+}
+
+fn migrate_under_ha(call: Call) {
+    let sim = Rc::clone(&call.sim);
+    ha_manager::command(&sim, call.vmid(), HaActivity::Migrating, move |sim, _| {
+        let request = Rc::clone(&call);
+        let body = move |job: Job| -> Boxed<Outcome> { Box::pin(migrate(request, job)) };
+        sim.fork(
+            (&call.node, &Caller::root()),
+            (task_type(call.kind), call.text("vmid")),
+            None,
+            Box::new(body),
+        )
+    });
+}
+
+fn task_type(kind: GuestKind) -> &'static str {
+    match kind {
+        GuestKind::Qemu => "qmigrate",
+        GuestKind::Lxc => "vzmigrate",
+    }
 }
 
 async fn migrate(call: Call, job: Job) -> Outcome {

@@ -1,5 +1,6 @@
 //! `vm_migrate` and `ct_migrate`; `node_drain` does the same for a whole node.
 
+mod companions;
 mod destination;
 mod devices;
 pub(super) mod drain;
@@ -118,6 +119,7 @@ impl Migrate {
         };
         if is_in_place {
             let arrival = arrival(observer, pve, &guest).await?;
+            companions::wait_for(observer, pve, &guest).await?;
             return Ok(Observed {
                 guest,
                 source,
@@ -136,6 +138,7 @@ impl Migrate {
             pve.nodes().await?
         };
         let migration = Migration::observe(observer, pve, guest.clone(), &choices, options).await?;
+        companions::note(observer, &migration.companions)?;
         Ok(Observed {
             guest,
             source,
