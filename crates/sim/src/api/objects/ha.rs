@@ -139,18 +139,6 @@ fn resource_id(text: &str) -> Result<(), String> {
     }
 }
 
-fn sid_of(guest: &Guest) -> String {
-    format!(
-        "{}:{}",
-        if guest.kind == GuestKind::Lxc {
-            "ct"
-        } else {
-            "vm"
-        },
-        guest.vmid
-    )
-}
-
 fn sid(call: &Context) -> Outcome<String> {
     let given = call.text("sid");
     let Ok(vmid) = given.parse::<u32>() else {
@@ -161,7 +149,11 @@ fn sid(call: &Context) -> Outcome<String> {
             "unable to detect SID from VMID - VM/CT {vmid} does not exist"
         ))
     };
-    call.sim.world().guest(vmid).map(sid_of).map_err(unknown)
+    call.sim
+        .world()
+        .guest(vmid)
+        .map(Guest::sid)
+        .map_err(unknown)
 }
 
 static RESOURCE: Section = Section {
@@ -185,7 +177,7 @@ fn load_resources(world: &World, entries: &mut Entries) {
         .values()
         .filter_map(|guest| Some((guest, guest.ha?)))
     {
-        let config = entries.entry(sid_of(guest)).or_default();
+        let config = entries.entry(guest.sid()).or_default();
         config.set(
             "type",
             if guest.kind == GuestKind::Lxc {
@@ -206,7 +198,7 @@ fn store_resource(call: &Context, sid: &str, config: Option<&mut Config>) -> Out
         .world()
         .guests
         .values()
-        .find(|guest| sid_of(guest) == sid)
+        .find(|guest| guest.sid() == sid)
         .map(|guest| guest.vmid);
     let vmid =
         vmid.ok_or_else(|| Failure::died(format!("resource '{sid}' does not exist in cluster")))?;
