@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
-use pvbook_pve::{Version, Vmid, segment, text};
+use pvbook_pve::{Method, Request, Version, Vmid, segment, text};
 
 use crate::catalog::{choices, entries};
 use crate::objects::{ObjectChange, ObjectList, STORAGES, field};
@@ -13,6 +13,15 @@ pub const POOLS: ObjectList = ObjectList::new("/pools", "poolid");
 
 /// From this version on pools nest, and are addressed by a parameter and not by their path.
 pub const NESTING: Version = Version::new(8, 1);
+
+/// A request about one pool, in the form that this version of PVE takes.
+pub fn request(version: Version, method: Method, pool: &str) -> Request {
+    if version >= NESTING {
+        Request::new(method, "/pools").param("poolid", pool)
+    } else {
+        Request::new(method, format!("/pools/{}", segment(pool)))
+    }
+}
 
 #[derive(Debug, Clone)]
 pub enum PoolEffect {

@@ -144,11 +144,6 @@ impl StorageContent {
         Ok(lookup.found())
     }
 
-    pub async fn must_hold(&self, pve: &Pve<'_>, name: &str) -> Result<()> {
-        pve.require_volume(&self.storage.node, &self.volid(name))
-            .await
-    }
-
     /// A request that writes the file `name`. `file` holds what is known of it beforehand.
     pub fn write(&self, verb: &str, name: &str, request: Request, mut file: Volume) -> Step {
         file.volid = self.volid(name);

@@ -5,32 +5,38 @@ use std::collections::BTreeSet;
 use futures_util::future::join_all;
 use pvbook_pve::Vmid;
 
-use crate::{ErrorKind, Json, Result};
-use crate::{Found, Guest, GuestKind, Pve};
+use crate::{ErrorKind, Found, Guest, GuestKind, Json, Pve, Result, Scope};
 
 impl Pve<'_> {
-    /// The guests of a kind, bar `owner`, whose settings name `volid`. Those out of reach or out of sight are left out.
+    /// The guests of a kind, other than `owner`, whose settings name `volid`. Those on a node that is down, and those
+    /// that the login may not see, are left out.
     pub async fn holders(&self, kind: GuestKind, volid: &str, owner: Vmid) -> Result<Vec<Guest>> {
         self.index(None).await?;
         let nodes = self.nodes().await?;
         let mut listed = self.cluster().directory.borrow().all(kind);
-        listed.retain(|vm| {
-            vm.vmid != owner && nodes.iter().any(|node| node.name == vm.node && node.online)
+        listed.retain(|guest| {
+            guest.vmid != owner
+                && nodes
+                    .iter()
+                    .any(|node| node.name == guest.node && node.online)
         });
-        let suspects = join_all(listed.iter().map(|vm| async move {
-            // One that cannot be read here may have moved, and gets the closer look.
-            let config = self.shared(&vm.path("/pending"), &[]).await;
-            config
-                .map_or(true, |config| mentions(&config, volid))
-                .then_some(vm.vmid)
-        }));
-        let mut suspects: BTreeSet<_> = suspects.await.into_iter().flatten().collect();
-        suspects.extend(
-            nodes
-                .iter()
-                .flat_map(|node| self.foreseen_on(&node.name))
-                .filter(|vmid| *vmid != owner),
-        );
+        let paths: Vec<String> = listed.iter().map(|guest| guest.path("/pending")).collect();
+        let configs = join_all(paths.iter().map(|path| self.shared(path, &[]))).await;
+        let mut suspects = BTreeSet::new();
+        for (guest, config) in listed.iter().zip(configs) {
+            // A guest that cannot be read here may have moved, so it is looked for below.
+            if !config.is_ok_and(|config| !mentions(&config, volid)) {
+                suspects.insert(guest.vmid);
+            }
+        }
+        for (_, effect) in self.effects_within(&[Scope::config(None)]) {
+            if let Some(guest) = effect.guest_after()
+                && guest.vmid != owner
+                && guest.mentions(volid)
+            {
+                suspects.insert(guest.vmid);
+            }
+        }
         let mut holders = Vec::new();
         for vmid in suspects {
             match self.guest(vmid).await {

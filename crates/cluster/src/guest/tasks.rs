@@ -4,7 +4,7 @@ use pvbook_pve::{NodeName, Upid, Vmid, segment, text};
 use tokio::time::Instant;
 
 use crate::catalog::entries;
-use crate::{Json, Pve, Result};
+use crate::{Error, Json, Pve, Result};
 
 /// One PVE task.
 #[derive(Debug, Clone)]
@@ -59,6 +59,27 @@ impl Pve<'_> {
         let reply = self.query(&format!("/nodes/{node}/tasks"), &params).await?;
         let rows = entries("tasks", &reply)?;
         Ok(rows.iter().filter_map(PveTask::read).collect())
+    }
+
+    /// The tasks of any type that `node` has run or is running on a guest, newest first.
+    pub async fn tasks_on_guest(&self, node: &NodeName, vmid: Vmid) -> Result<Vec<PveTask>> {
+        self.all_tasks(node, ("vmid", &vmid.to_string())).await
+    }
+
+    /// The tasks that `node` has begun since this Unix time, as far as it still knows them.
+    pub async fn tasks_since(&self, node: &NodeName, time: u64) -> Result<Vec<PveTask>> {
+        self.all_tasks(node, ("since", &time.to_string())).await
+    }
+
+    async fn all_tasks(&self, node: &NodeName, filter: (&str, &str)) -> Result<Vec<PveTask>> {
+        let params = [("source", "all"), ("limit", "10000"), filter];
+        let reply = self.query(&format!("/nodes/{node}/tasks"), &params).await?;
+        let mut tasks = Vec::new();
+        for row in entries("tasks", &reply)? {
+            let odd = || Error::odd_reply("PVE lists a task with no valid id", row);
+            tasks.push(PveTask::read(row).ok_or_else(odd)?);
+        }
+        Ok(tasks)
     }
 
     /// The types of the tasks that are running on `node` with `vmid` as their id; for a clone, that is the source.

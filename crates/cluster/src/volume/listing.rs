@@ -66,6 +66,22 @@ impl<'a> Volumes<'a> {
         self
     }
 
+    /// As [`Volumes::disks`], for a guest that is yet to be made. One listing of the whole storage serves all of them.
+    pub fn disks_of_new(storage: &'a Storage, guest: &Guest) -> Self {
+        // PVE lists a volume that no guest owns under `images` (pve-storage, `list_volumes` in Plugin.pm).
+        let lists_orphans = storage.content.iter().any(|content| content == "images");
+        let content = if lists_orphans {
+            "images"
+        } else {
+            guest.kind.disk_content()
+        };
+        Self {
+            content,
+            max_age: Some(Duration::from_secs(3600)),
+            ..Self::disks(storage, guest)
+        }
+    }
+
     /// Accepts a listing that was read this long ago.
     pub fn max_age(mut self, age: Duration) -> Self {
         self.max_age = Some(age);
@@ -76,13 +92,17 @@ impl<'a> Volumes<'a> {
         matches!(self.content, "images" | "rootdir")
     }
 
+    /// PVE knows the owner of disks and backups only. An older listing of disks is one that all guests share.
+    fn is_filtered_by_pve(&self) -> bool {
+        self.content != "iso" && !(self.lists_disks() && self.max_age.is_some())
+    }
+
     async fn request(&self, pve: &Pve<'_>) -> Result<Rc<Json>> {
         let path = content_path(self.node, self.storage);
         let owner = self.owner.map(|vmid| vmid.to_string());
         let mut params = vec![("content", self.content)];
-        // PVE knows the owner of disks and backups only.
         if let Some(vmid) = &owner
-            && self.content != "iso"
+            && self.is_filtered_by_pve()
         {
             params.push(("vmid", vmid));
         }
@@ -128,7 +148,7 @@ impl Resource for Volumes<'_> {
         let mut volumes = Vec::new();
         for row in rows {
             let volid = row["volid"].as_str().unwrap_or_default();
-            if self.content != "iso" || self.owner.is_none() || owner_of(volid) == self.owner {
+            if self.is_filtered_by_pve() || self.owner.is_none() || owner_of(volid) == self.owner {
                 volumes.extend(parse(row));
             }
         }

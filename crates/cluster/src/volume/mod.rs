@@ -141,7 +141,7 @@ pub fn owner_of(volid: &str) -> Option<Vmid> {
         None => {
             // A linked clone's volume is named after its base: `base-100-disk-0/vm-101-disk-0`.
             let (prefix, rest) = volid.rsplit([':', '/']).next()?.split_once('-')?;
-            if !matches!(prefix, "vm" | "base" | "subvol") {
+            if !matches!(prefix, "vm" | "base" | "subvol" | "basevol") {
                 return None;
             }
             rest.split_once('-')?.0

@@ -135,6 +135,14 @@ impl Props {
             .map(|(name, value)| (name.as_str(), value.as_str()))
     }
 
+    /// Puts the sub-keys in the order in which PVE writes them: the required ones, and then the others by name
+    /// (pve-common, `print_property_string`).
+    pub fn sort(&mut self) {
+        let is_optional = |name: &str| !matches!(name, "mp" | "name");
+        self.parts
+            .sort_by(|one, _, other, _| (is_optional(one), one).cmp(&(is_optional(other), other)));
+    }
+
     pub fn is_empty(&self) -> bool {
         self.parts.is_empty()
     }

@@ -45,16 +45,13 @@ impl Module for VmConfig {
 
     async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {
         let mut search = self.guest.search(observer, self.settings.kind()).await?;
-        (search.former_name, search.allow_template) =
-            (self.rename_from.clone(), self.allow_template);
+        search.former_name.clone_from(&self.rename_from);
+        search.allow_template = self.allow_template;
         if self.rename_from.is_some() {
-            check_name(
-                search
-                    .selector
-                    .name
-                    .as_deref()
-                    .ok_or_else(|| Error::invalid("`rename_from` needs the new `name`"))?,
-            )?;
+            let Some(name) = &search.selector.name else {
+                return Err(Error::invalid("`rename_from` needs the new `name`").at("rename_from"));
+            };
+            check_name(name)?;
         }
         let Some(guest) = search.optional().await? else {
             let mut problems = vec![search.absent()];
@@ -63,9 +60,8 @@ impl Module for VmConfig {
             {
                 problems.extend(self.settings.problems_on(&search.pve, &node.name).await);
             }
-            return Err(Error::all(problems)
-                .err()
-                .unwrap_or_else(|| search.absent()));
+            Error::all(problems)?;
+            return Err(search.absent());
         };
         let name = search
             .selector

@@ -1,20 +1,17 @@
 //! `disk_resize`, which also does the work of `ct_resize`.
 
 use pvbook_converge::{
-    Change, Diff, Effect, Error, ErrorKind, Guest, GuestKind, Impact, Module, Observer, Plan,
-    Report, Result, Spec, Step,
+    AtArgument, Change, Diff, Effect, Error, ErrorKind, Guest, GuestKind, Impact, Module, Observer,
+    Plan, Report, Result, Spec, Step,
 };
 use pvbook_pve::props::Props;
 use pvbook_pve::{DiskSize, Method, Request};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::drive::{Drive, bus};
-use super::settings::{in_effect, staged};
+use super::drive::{Drive, ROUNDING, bus};
+use super::settings::staged;
 use crate::pve::guest::common::GuestSelector;
-
-/// Storages round a size up, LVM by the most.
-pub(crate) const ROUNDING: u64 = 4 << 20;
 
 pub(super) static SPEC: Spec = Spec::pve::<DiskResize>("disk_resize")
     .returns(&[
@@ -93,11 +90,8 @@ impl DiskResize {
 
     pub async fn observe_as(&self, observer: &Observer, kind: GuestKind) -> Result<Observed> {
         let (pve, guest) = self.guest.existing(observer, kind).await?;
-        let drive = self.drive(&guest)?;
+        let drive = self.drive(&guest).at("disk")?;
         let grows = drive.size().is_none_or(|size| size < self.size);
-        if grows && let Some(wait) = pve.blocking_lock(&guest).await? {
-            return Err(wait.into());
-        }
         // A container's new size is written first, and its file system grown afterwards.
         if kind == GuestKind::Container
             && observer.anything_uncertain()
@@ -111,19 +105,12 @@ impl DiskResize {
             let power = pve.power(&guest).await?;
             needs_reboot = power.running;
             // PVE leaves the old size in a pending value of the disk, and correcting that is a write to the config.
-            if is_pending {
+            if is_pending && guest.lock().is_none() {
                 staged::check(&guest, &power, |_| false)?;
             }
         }
-        let props = Props::parse(
-            &self.disk,
-            in_effect(&guest, &self.disk).unwrap_or_default(),
-        )?;
-        let size_in_effect = Drive {
-            slot: self.disk.clone(),
-            props,
-        }
-        .size();
+        let props = Props::parse(&self.disk, guest.in_effect(&self.disk).unwrap_or_default())?;
+        let size_in_effect = Drive::new(&self.disk, props).size();
         let resized = size_in_effect == Some(self.size)
             || (kind == GuestKind::Vm && observer.done(&self.label(&guest)).is_some());
         Ok(Observed {
@@ -142,6 +129,7 @@ impl Module for DiskResize {
         bus(&self.disk).map(drop).ok_or_else(|| {
             Error::invalid(format!("{:?} is not a disk's slot", self.disk))
                 .help("give one such as scsi0, virtio1 or sata0")
+                .at("disk")
         })
     }
 
@@ -157,7 +145,7 @@ impl Module for DiskResize {
             needs_reboot,
         } = observed;
         let Self { disk, size, .. } = self;
-        let report = Report::about(guest.subject())
+        let mut report = Report::about(guest.subject())
             .with("disk", disk.as_str())
             .with("size", size.to_string());
         let before = drive.size();
@@ -174,12 +162,18 @@ impl Module for DiskResize {
                     kind,
                     format!("cannot shrink {disk} of {guest} from {before} to {size}"),
                 )
-                .help(format!("PVE only grows disks; ask for {before} or more")));
+                .help(format!("PVE only grows disks; ask for {before} or more"))
+                .at("size"));
             }
             None => {}
         }
+        // In a plan, the size of a disk that is yet to be imported is `UNKNOWN`.
+        let shown_before = match before {
+            Some(size) => Some(size.to_string()),
+            None => drive.props.get("size").map(str::to_owned),
+        };
         drive.props.set("size", &size.to_string())?;
-        let (label, request) = if resized {
+        let (label, mut request) = if resized {
             // A resize that timed out after growing the volume leaves the config behind, and a second one,
             // finding nothing to do, writes nothing. Sending the drive again makes PVE read its true size.
             let method = if guest.kind == GuestKind::Vm {
@@ -199,40 +193,34 @@ impl Module for DiskResize {
                     .param("size", size),
             )
         };
-        let request = guest
-            .digest
-            .iter()
-            .fold(request, |request, digest| request.param("digest", digest));
-        let mut after = guest.clone();
-        after.config.insert(disk.clone(), drive.props.to_string());
-        let step = Step::api_without_effect(label, request)
-            .on_guest_despite_lock(guest.vmid)
-            .requires(guest.acl(), "VM.Config.Disk")
-            .effect(Effect::update_guest(after))
-            .explain(explain);
-        let step = drive.storage().into_iter().fold(step, |step, id| {
-            step.requires(format!("/storage/{id}"), "Datastore.AllocateSpace")
-        });
-        let diff = Diff::value(
-            format!("{disk}.size"),
-            before.map(|size| size.to_string()),
-            Some(size.to_string()),
-        );
-        if !needs_reboot {
-            return Ok(Change::new(report).step(step).diff(diff).into());
+        if let Some(digest) = &guest.digest {
+            request = request.param("digest", digest);
         }
-        let report = report.warn(format!(
-                "{guest} is running, and the file system on {disk} does not grow with it: a cloud image grows its root file system at the next boot, and any other must be grown in the guest"
+        let mut after = guest.clone();
+        after.set(disk, Some(drive.props.to_string()));
+        let mut step = Step::api(label, request, Effect::update_guest(after))
+            .on_guest(&guest)
+            .requires(guest.acl(), "VM.Config.Disk")
+            .explain(explain);
+        if let Some(id) = drive.storage() {
+            step = step.requires(format!("/storage/{id}"), "Datastore.AllocateSpace");
+        }
+        let mut diff = Diff::value(format!("{disk}.size"), shown_before, Some(size.to_string()));
+        if needs_reboot {
+            diff = diff.impact(Impact::NeedsReboot);
+            report = report.warn(format!(
+                "{guest} is running, and the file system on {disk} does not grow with it: a cloud image grows its \
+                 root file system at the next boot, and any other must be grown in the guest"
             ));
-        Ok(Change::new(report)
-            .step(step)
-            .diff(diff.impact(Impact::NeedsReboot))
-            .into())
+        }
+        Ok(Change::new(report).step(step).diff(diff).into())
     }
 }
 
 fn explain(text: &str) -> Option<String> {
     let help = "an earlier resize was cut short before it grew the file system; a slightly larger `size` mends both";
-    text.contains("already at specified size")
-        .then(|| help.to_owned())
+    if text.contains("already at specified size") {
+        return Some(help.to_owned());
+    }
+    None
 }

@@ -28,7 +28,7 @@ pub(crate) mod settings;
 pub(crate) mod snapshot;
 pub(crate) mod wait;
 
-pub(crate) use place::{memory_bytes, place};
+pub(crate) use place::memory_bytes;
 use pvbook_converge::Spec;
 
 pub(crate) static SPECS: &[&Spec] = &[

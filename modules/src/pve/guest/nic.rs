@@ -1,11 +1,12 @@
 //! `vm_nic`
 
 use pvbook_converge::{Error, Json, Map, Module, Observer, Plan, Result, Spec};
+use pvbook_pve::props::Props;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
-use crate::arguments::{Presence, refuse_if};
+use crate::arguments::{Presence, refuse_arguments};
 use crate::pve::guest::common::GuestSelector;
 use crate::pve::guest::settings::{Context, Settings, Update};
 use crate::pve::guest::{NAME, NODE, VMID};
@@ -81,6 +82,12 @@ impl VmNic {
             .collect()
     }
 
+    /// The settings blame a part of the NIC, such as `net1.bridge`. Here each part is an argument.
+    fn blame_own_argument(&self, error: Error) -> Error {
+        let part = error.blame().path.get(1).cloned();
+        error.renaming_argument(&self.nic, part.as_deref().unwrap_or("nic"))
+    }
+
     fn settings(&self) -> Result<Settings> {
         let nic = &self.nic;
         if self.state == Presence::Absent {
@@ -111,29 +118,36 @@ impl Module for VmNic {
         let is_vlan = |id: &str| {
             !id.starts_with('+') && id.parse::<u16>().is_ok_and(|id| (1..=4094).contains(&id))
         };
-        refuse_if([
+        refuse_arguments([
             (
                 !trunked.all(is_vlan),
+                "trunks",
                 "`trunks` takes a list of ids from 1 to 4094, or ranges such as 40-50",
             ),
             (
                 !(0..32).any(|index| self.nic == format!("net{index}")),
+                "nic",
                 "`nic` takes a slot from net0 to net31",
             ),
             (
                 self.state == Presence::Absent && sets,
+                "state",
                 "`state: absent` takes no option of the NIC",
             ),
             (
                 self.tag.is_some_and(|tag| !(1..=4094).contains(&tag)),
+                "tag",
                 "`tag` takes 1 to 4094; `delete: tag` removes it",
             ),
             (
                 self.trunks.as_ref().is_some_and(Vec::is_empty),
+                "trunks",
                 "`trunks` is empty; `delete: trunks` removes them",
             ),
         ])?;
-        self.settings().map(drop)
+        self.settings()
+            .map_err(|error| self.blame_own_argument(error))?;
+        Ok(())
     }
 
     async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {
@@ -144,25 +158,23 @@ impl Module for VmNic {
             && guest.get(&self.nic).is_none()
         {
             return Err(Error::failed(format!("{guest} has no {}", self.nic))
-                .help("to add it, give its `bridge`"));
+                .help("to add it, give its `bridge`")
+                .at("nic"));
         }
         let settings = self.settings()?;
+        let context = Context::observe(observer, &pve, guest, &settings, false).await;
         Ok((
-            Context::observe(observer, &pve, guest, &settings, false).await?,
+            context.map_err(|error| self.blame_own_argument(error))?,
             settings,
         ))
     }
 
     fn plan(&self, (context, settings): Self::Observed) -> Result<Plan> {
-        let props = pvbook_pve::props::Props::parse(
-            &self.nic,
-            context.guest.get(&self.nic).unwrap_or_default(),
-        )?;
-        // PVE draws one for every NIC, so only a foreseen one lacks it.
-        let mac = props
-            .get("macaddr")
-            .or((!props.is_empty()).then_some(pvbook_converge::UNKNOWN));
-        Update::new(context, &settings)
-            .plan(|report| report.with("nic", self.nic.as_str()).with("macaddr", mac))
+        let nic = Props::parse(&self.nic, context.guest.get(&self.nic).unwrap_or_default())?;
+        Update::new(context, &settings).plan(|report| {
+            report
+                .with("nic", self.nic.as_str())
+                .with("macaddr", nic.get("macaddr"))
+        })
     }
 }

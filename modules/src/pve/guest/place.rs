@@ -1,6 +1,6 @@
-//! `node: auto` for a new guest.
+//! The node of a new guest: the one that its task names, or with `node: auto` one that has room.
 
-use pvbook_converge::{Error, NewGuest, Pve, Result};
+use pvbook_converge::{AtArgument, Error, NewGuest, Pve, Result};
 use pvbook_pve::NodeName;
 use pvbook_pve::props::Props;
 
@@ -20,33 +20,20 @@ pub(crate) fn memory_bytes(setting: Option<&str>) -> u64 {
     mib.unwrap_or(DEFAULT_MIB).saturating_mul(1 << 20)
 }
 
-/// Chooses among the nodes that are up and have the storage and bridges. `inherited` is the template's `memory`.
-pub(crate) async fn place(
+/// Chooses among the nodes that are up, have what the settings name, and pass `check`. If there is none, the error
+/// says what each lacks. `inherited_memory` is the template's `memory`.
+pub(crate) async fn choose_node(
     pve: &Pve<'_>,
     name: &str,
-    storage: Option<&str>,
     settings: &Settings,
-    inherited: Option<String>,
+    inherited_memory: Option<String>,
+    check: impl AsyncFn(&NodeName) -> Result<()>,
 ) -> Result<NodeName> {
-    let eligible = eligible(pve, storage, settings).await?;
-    place_among(pve, name, settings, inherited, &eligible).await
-}
-
-/// The nodes that could run the guest. If there is none, the error says what each lacks.
-pub(crate) async fn eligible(
-    pve: &Pve<'_>,
-    storage: Option<&str>,
-    settings: &Settings,
-) -> Result<Vec<NodeName>> {
     let (mut eligible, mut reasons) = (Vec::new(), Vec::new());
     for node in pve.nodes().await?.into_iter().filter(|node| node.online) {
         let mut problems = settings.problems_on(pve, &node.name).await;
-        if let Some(id) = storage {
-            problems.extend(
-                pve.storage(&node.name, id, Some(settings.kind().disk_content()))
-                    .await
-                    .err(),
-            );
+        if let Err(problem) = check(&node.name).await {
+            problems.push(problem);
         }
         match Error::all(problems) {
             Ok(()) => eligible.push(node.name),
@@ -56,24 +43,20 @@ pub(crate) async fn eligible(
     if eligible.is_empty() {
         Error::on_nodes(reasons)?;
     }
-    Ok(eligible)
+    let guest = NewGuest {
+        kind: settings.kind(),
+        name,
+        memory_bytes: memory_bytes(settings.text("memory").or(inherited_memory).as_deref()),
+    };
+    pve.place(&guest, &eligible).await.at("node")
 }
 
-pub(crate) async fn place_among(
-    pve: &Pve<'_>,
-    name: &str,
-    settings: &Settings,
-    inherited: Option<String>,
-    eligible: &[NodeName],
-) -> Result<NodeName> {
-    let memory_bytes = memory_bytes(settings.text("memory").or(inherited).as_deref());
-    pve.place(
-        &NewGuest {
-            kind: settings.kind(),
-            name,
-            memory_bytes,
-        },
-        eligible,
-    )
-    .await
+/// The node that a task names for a new guest, which must be up.
+pub(crate) async fn named_node(pve: &Pve<'_>, node: &str, name: &str) -> Result<NodeName> {
+    let node = pve.node(node).await.at("node")?;
+    if !node.online {
+        let problem = format!("cannot make `{name}`: node {} is offline", node.name);
+        return Err(Error::unreachable(problem).at("node"));
+    }
+    Ok(node.name)
 }

@@ -230,7 +230,6 @@ impl Disk {
             .format
             .as_deref()
             .is_some_and(|format| format != format_of(drive))
-            && !drive.may_have_any_format()
         {
             unlike.push("format");
         }

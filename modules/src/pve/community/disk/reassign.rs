@@ -8,7 +8,7 @@ use serde_json::json;
 use crate::pve::community::Adapter;
 use crate::pve::community::guest::{Who, fenced, unchanged};
 use crate::pve::guest::common::check_no_other_user;
-use crate::pve::guest::drive::{Drive, bus};
+use crate::pve::guest::drive::{Drive, VolumeNames, bus};
 use crate::pve::guest::settings::{Context, Settings, Update, boot, staged};
 
 /// Why PVE would not hand the disk over.
@@ -59,7 +59,10 @@ async fn with_disk(
         )?;
     }
     let storage = drive.storage().unwrap_or_default().to_owned();
-    let drive = drive.foreseen(target.vmid, &storage, None)?;
+    let mut storages = adapter.pve.storages(&target.node).await?;
+    storages.retain(|known| known.id == storage);
+    let mut names = VolumeNames::observe(adapter.observer, &adapter.pve, target, &storages).await?;
+    let drive = names.copy(drive, &storage, None)?;
     let value = if bus(slot).is_some() {
         drive.props.to_string()
     } else {

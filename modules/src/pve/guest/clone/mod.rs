@@ -2,31 +2,27 @@
 //!
 //! `ct_clone` is the same with a container's settings, whose kind then decides what is cloned.
 
+mod forecast;
 mod origin;
 mod placement;
+mod request;
 mod route;
 mod source;
 
-use pvbook_converge::{Error, Module, Observer, Plan, Result, Spec};
+use pvbook_converge::{Error, Guest, Module, Observer, Plan, Result, Spec};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::creation;
 use super::drive::Format;
-use super::settings::{Context, Settings, Update};
+use super::settings::{Context, Settings, Stage, Update};
 use crate::pve::guest::common::claim::{self, Claim};
 use crate::pve::guest::common::{
-    AUTO, CreationTarget, Description, GuestSelector, Marker, check_name, seek,
+    AUTO, CreationTarget, Description, GuestSelector, Marker, Search, seek,
 };
 pub(crate) use origin::Recipe;
 use placement::Move;
-pub(crate) use route::LINKABLE;
 use route::Route;
-
-/// The label of the step that clones.
-pub(crate) const CLONE: &str = "clone the VM";
-
-/// The key under which the task remembers that it found no guest, so that the one it finds later is its own work.
-const MADE_HERE: &str = "cloned by this task";
 
 const UNTIL_FINISHED: &str = "mark the clone until it is finished";
 
@@ -110,6 +106,57 @@ impl VmClone {
             pool: self.pool.as_deref(),
         }
     }
+
+    async fn observe_existing(
+        &self,
+        search: &Search<'_>,
+        guest: Guest,
+        name: String,
+    ) -> Result<Observed> {
+        let Search {
+            observer,
+            pve,
+            selector,
+            ..
+        } = search;
+        let description = Description::of(&guest)?;
+        let marked_node = description.field(Marker::PLACE);
+        if let Some(marked_node) = marked_node {
+            // Until it has been placed, the playbook may still change its mind.
+            let named_node = selector.node.as_deref().filter(|node| *node != AUTO);
+            let node = named_node.unwrap_or(marked_node);
+            if node != guest.node.as_str() {
+                let migration = Move::observe(self, search, guest, node).await?;
+                return Ok(Observed::Misplaced(Box::new(migration)));
+            }
+        }
+        let mut differences = Vec::new();
+        // An adapter compares its own arguments, as it passes on defaults that the task did not give.
+        if !creation::is_made_by_this_task(observer) && !observer.is_delegated() {
+            if let Some(plan) = self.recipe().join_pool(pve, &guest).await? {
+                return Ok(Observed::Unsettled(Box::new(plan)));
+            }
+            differences = self.recipe().differences(pve, &guest).await?;
+        }
+        differences.extend(placement::arrival(search, &guest).await?.warnings);
+        let writes = marked_node.is_some() || guest.name() != name;
+        let stage = match observer.done(request::label(guest.kind)) {
+            Some(_) => Stage::JustMade,
+            None => Stage::Existing,
+        };
+        let context =
+            Context::observe_at(stage, observer, pve, guest, &self.settings, writes).await?;
+        let mut confirmation = None;
+        if !writes && context.holds(&self.settings) {
+            confirmation = claim::confirm(&context.guest)?.map(Box::new);
+        }
+        Ok(Observed::Present {
+            context: Box::new(context),
+            name,
+            differences,
+            confirmation,
+        })
+    }
 }
 
 impl Module for VmClone {
@@ -120,77 +167,25 @@ impl Module for VmClone {
             return Err(Error::invalid(
                 "a linked clone stays on its template's storage, so it takes no `storage` or `format`",
             )
-            .help("remove them, or set `full: true`"));
+            .help("remove them, or set `full: true`").at("full"));
         }
-        self.guest.name.as_deref().map_or(Ok(()), check_name)
+        self.guest.check_name()
     }
 
     async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {
         let mut search = self.guest.search(observer, self.settings.kind()).await?;
         search.former_name.clone_from(&self.rename_from);
         search.allow_template = self.allow_template;
-        let (name, sought) = seek(&search, Some(&self.template)).await?;
-        let observed = match sought {
+        let (name, target) = seek(&search, Some(&self.template)).await?;
+        match target {
             CreationTarget::Absent(vmid) => {
-                observer.pin(MADE_HERE, || Ok(true.into()))?;
-                Observed::Absent(Box::new(Route::observe(self, &search, vmid, &name).await?))
+                creation::note_absent(observer)?;
+                let route = Route::observe(self, &search, vmid, &name).await?;
+                Ok(Observed::Absent(Box::new(route)))
             }
-            CreationTarget::Unsettled(plan) => Observed::Unsettled(plan),
-            CreationTarget::Present(guest) => {
-                let guest = *guest;
-                let place = Description::of(&guest)?
-                    .field(Marker::PLACE)
-                    .map(str::to_owned);
-                // Until it has been placed, the playbook may still change its mind.
-                let place = place.map(|place| {
-                    search
-                        .selector
-                        .node
-                        .clone()
-                        .filter(|node| node != AUTO)
-                        .unwrap_or(place)
-                });
-                match place
-                    .as_deref()
-                    .filter(|place| *place != guest.node.as_str())
-                {
-                    Some(place) => Observed::Misplaced(Box::new(
-                        Move::observe(self, &search, guest, place).await?,
-                    )),
-                    None => {
-                        // An adapter compares its own arguments, as it passes on defaults that the task did not give.
-                        let is_new = observer.pinned(MADE_HERE).is_some();
-                        let mut differences = Vec::new();
-                        if !is_new && !observer.is_delegated() {
-                            if let Some(plan) = self
-                                .recipe()
-                                .join_pool(observer, &search.pve, &guest)
-                                .await?
-                            {
-                                return Ok(Observed::Unsettled(Box::new(plan)));
-                            }
-                            differences = self.recipe().differences(&search.pve, &guest).await?;
-                        }
-                        differences.extend(placement::arrival(&search, &guest).await?.warnings);
-                        let writes = place.is_some() || guest.name() != name;
-                        let context =
-                            Context::observe(observer, &search.pve, guest, &self.settings, writes)
-                                .await?;
-                        let confirmation = match !writes && context.holds(&self.settings) {
-                            true => claim::confirm(&search, &context.guest).await?.map(Box::new),
-                            false => None,
-                        };
-                        Observed::Present {
-                            context: Box::new(context),
-                            name,
-                            differences,
-                            confirmation,
-                        }
-                    }
-                }
-            }
-        };
-        Ok(observed)
+            CreationTarget::Unsettled(plan) => Ok(Observed::Unsettled(plan)),
+            CreationTarget::Present(guest) => self.observe_existing(&search, *guest, name).await,
+        }
     }
 
     fn plan(&self, observed: Self::Observed) -> Result<Plan> {
@@ -217,7 +212,6 @@ impl Module for VmClone {
                     (Plan::Converged(report), Some(Plan::Change(change))) => {
                         change.finish(|_, _| Ok(report)).into()
                     }
-                    (Plan::Converged(_), Some(wait)) => wait,
                     (plan, _) => plan,
                 })
             }

@@ -1,14 +1,11 @@
 //! What a clone was made from: its record in the marker, and how a later task differs from it.
 
-use pvbook_converge::{Guest, Observer, Plan, Pve, Result};
-use pvbook_pve::Vmid;
+use pvbook_cluster::pools;
+use pvbook_converge::{AtArgument, Change, Diff, Effect, Guest, Plan, Pve, Report, Result, Step};
 use pvbook_pve::props::Props;
-use serde_json::json;
+use pvbook_pve::{Method, Vmid};
 
-use crate::arguments::plan_of;
-use crate::pve::guest::common::{
-    Description, Marker, placement_differences, pool_of, storage_differences,
-};
+use crate::pve::guest::common::{Description, Marker, placement_differences, storage_differences};
 use crate::pve::guest::drive::Drive;
 
 /// The id of the source.
@@ -90,26 +87,38 @@ pub(crate) struct Recipe<'a> {
 
 impl Recipe<'_> {
     /// The change that puts a guest which is in no pool into the task's, if the login may see and do that.
-    pub async fn join_pool(
-        &self,
-        observer: &Observer,
-        pve: &Pve<'_>,
-        guest: &Guest,
-    ) -> Result<Option<Plan>> {
-        let Some(pool) = self.pool.filter(|_| pve.listed_pool(guest.vmid).is_none()) else {
+    pub async fn join_pool(&self, pve: &Pve<'_>, guest: &Guest) -> Result<Option<Plan>> {
+        let Some(pool) = self.pool else {
             return Ok(None);
         };
+        if pve.indexed_pool_of(guest.vmid).await?.is_some() {
+            return Ok(None);
+        }
         // Without Pool.Audit on every pool, a guest that seems to be in none may be in a hidden one.
         let may_join = pve.may("/pool", "Pool.Audit").await?
             && pve.may(&format!("/pool/{pool}"), "Pool.Allocate").await?
             && pve.may(&guest.acl(), "VM.Allocate").await?;
-        if !may_join || pool_of(pve, guest).await?.is_some() {
+        if !may_join || pve.pool_of(guest.vmid).await?.is_some() {
             return Ok(None);
         }
-        let arguments = json!({ "pool": pool, "vmid": guest.vmid, "name": guest.name() });
-        plan_of(observer, "pve_pool_member", arguments)
-            .await
-            .map(Some)
+        pve.pool(pool).await.at("pool")?;
+        let request =
+            pools::request(pve.version().await?, Method::Put, pool).param("vms", guest.vmid);
+        let step = Step::api(
+            format!("add {guest} to pool {pool}"),
+            request,
+            Effect::join_pool(guest.vmid, pool),
+        )
+        .on_guest_despite_lock(guest.vmid)
+        .raced_if("a pool member")
+        .wait_before_resending();
+        let diff = Diff::value("pool", None, Some(pool.to_owned()));
+        Ok(Some(
+            Change::new(Report::about(guest.subject()))
+                .step(step)
+                .diff(diff)
+                .into(),
+        ))
     }
 
     /// A warning for each argument that the guest does not match.
@@ -142,14 +151,18 @@ impl Recipe<'_> {
         }
         // A move makes a linked disk whole, so a name that shows no base outweighs the record where it would show one.
         let kind = description.field(KIND);
-        match self.full {
-            Some(true) if base.is_some() || (kind == Some("linked") && hides_base(pve, guest, &disks).await?) => warnings.push(format!(
+        if self.full == Some(true)
+            && (base.is_some()
+                || (kind == Some("linked") && hides_base(pve, guest, &disks).await?))
+        {
+            warnings.push(format!(
                 "{guest} is a linked clone, though `full` is true; moving its disks to another storage copies them"
-            )),
-            Some(false) if kind == Some("full") => {
-                warnings.push(format!("{guest} is a full clone, though `full` is false; {NO_REBUILD}"));
-            }
-            _ => {}
+            ));
+        }
+        if self.full == Some(false) && kind == Some("full") {
+            warnings.push(format!(
+                "{guest} is a full clone, though `full` is false; {NO_REBUILD}"
+            ));
         }
         warnings.extend(storage_differences(
             guest,

@@ -1,18 +1,19 @@
 //! The move that finishes a clone's first placement.
 
 use pvbook_converge::{
-    Change, Diff, Effect, Error, Guest, GuestKind, Plan, Report, Result, Step, Storage,
+    AtArgument, Change, Diff, Effect, Error, Guest, GuestKind, Plan, Report, Result, Step, Storage,
 };
 use pvbook_pve::{NodeName, Request};
 
 use super::VmClone;
-use crate::pve::guest::common::Search;
-use crate::pve::guest::drive::Drive;
+use crate::pve::guest::common::{Search, wait_until_idle};
+use crate::pve::guest::drive::{Drive, VolumeNames};
 use crate::pve::guest::migrate::outcome::{self, Arrival, departures, interpret};
 
 pub(crate) struct Move {
     guest: Guest,
-    destination: NodeName,
+    /// The guest once it has arrived.
+    after: Guest,
     /// For each slot, the destination's storage that receives its disk.
     receiving: Vec<(String, Storage)>,
     /// Some disk is on a storage that the task does not ask for.
@@ -20,15 +21,21 @@ pub(crate) struct Move {
 }
 
 /// `guest` once it is on `node`, with its volumes on `storage` if one is given.
-pub(super) fn arrived(guest: &Guest, node: &NodeName, storage: Option<&str>) -> Result<Guest> {
+pub(super) fn arrived(
+    guest: &Guest,
+    node: &NodeName,
+    storage: Option<&str>,
+    mut names: VolumeNames,
+) -> Result<Guest> {
     let mut after = guest.clone();
     after.node = node.clone();
-    for drive in Drive::all(guest)?.into_iter().filter(Drive::is_owned) {
-        if let Some(storage) = storage.filter(|storage| drive.storage() != Some(storage)) {
-            after.config.insert(
-                drive.slot.clone(),
-                drive.foreseen(guest.vmid, storage, None)?.props.to_string(),
-            );
+    let Some(storage) = storage else {
+        return Ok(after);
+    };
+    for drive in Drive::all(guest)? {
+        if drive.is_owned() && drive.storage() != Some(storage) {
+            let moved = names.migrate(drive, storage)?;
+            after.set(&moved.slot, Some(moved.props.to_string()));
         }
     }
     Ok(after)
@@ -59,14 +66,8 @@ impl Move {
         let pve = &search.pve;
         departures(search.observer, pve, &guest).await?;
         // A migration that a killed run began takes its lock only after it has reached the other node over SSH.
-        if let Some(wait) = pve
-            .blocking_lock(&guest)
-            .await?
-            .or(pve.wait_for_running_task(&guest).await?)
-        {
-            return Err(wait.into());
-        }
-        let destination = pve.node(place).await?;
+        wait_until_idle(pve, &guest).await?;
+        let destination = pve.node(place).await.at("node")?;
         if !destination.online {
             return Err(Error::unreachable(format!(
                 "cannot finish placing {guest}: node {place} is offline"
@@ -79,64 +80,68 @@ impl Move {
             ))
             .help(format!("stop it, or migrate it to {place}, and run again")));
         }
-        let (mut receiving, mut changes_storage) = (Vec::new(), false);
-        for drive in Drive::all(&guest)?.iter().filter(|drive| drive.is_owned()) {
+        let (mut receiving, mut new_storages) = (Vec::new(), Vec::new());
+        for drive in Drive::all(&guest)?.into_iter().filter(Drive::is_owned) {
             let id = task
                 .storage
                 .as_deref()
                 .or(drive.storage())
                 .unwrap_or_default();
-            changes_storage |= drive.storage() != Some(id);
-            receiving.push((
-                drive.slot.clone(),
-                pve.storage(&destination.name, id, Some(guest.kind.disk_content()))
-                    .await?,
-            ));
+            let content = Some(guest.kind.disk_content());
+            let storage = pve
+                .storage(&destination.name, id, content)
+                .await
+                .at("storage")?;
+            if drive.storage() != Some(id) {
+                new_storages.push(storage.clone());
+            }
+            receiving.push((drive.slot, storage));
         }
+        let names = VolumeNames::observe(search.observer, pve, &guest, &new_storages).await?;
         Ok(Self {
+            after: arrived(&guest, &destination.name, task.storage.as_deref(), names)?,
             guest,
-            destination: destination.name,
             receiving,
-            changes_storage,
+            changes_storage: !new_storages.is_empty(),
         })
     }
 
     pub(super) fn plan(self, task: &VmClone) -> Result<Plan> {
         let Self {
-            guest, destination, ..
-        } = &self;
-        let mut request = Request::post(guest.path("/migrate")).param("target", destination);
-        if let Some(storage) = task.storage.as_ref().filter(|_| self.changes_storage) {
-            request = request.param(
-                if guest.kind == GuestKind::Vm {
-                    "targetstorage"
-                } else {
-                    "target-storage"
-                },
-                storage,
-            );
+            guest,
+            after,
+            receiving,
+            changes_storage,
+        } = self;
+        let mut request = Request::post(guest.path("/migrate")).param("target", &after.node);
+        if let Some(storage) = task.storage.as_ref().filter(|_| changes_storage) {
+            let parameter = match guest.kind {
+                GuestKind::Vm => "targetstorage",
+                GuestKind::Container => "target-storage",
+            };
+            request = request.param(parameter, storage);
         }
-        let request = task
-            .bwlimit
-            .into_iter()
-            .fold(request, |request, limit| request.param("bwlimit", limit));
-        let after = arrived(guest, destination, task.storage.as_deref())?;
+        if let Some(limit) = task.bwlimit {
+            request = request.param("bwlimit", limit);
+        }
         let report = Report::about(after.subject());
-        let step = Step::api_without_effect(label(guest, destination), request)
-            .on_guest_despite_lock(guest.vmid)
-            .heavy(&guest.node)
-            .requires(guest.acl(), "VM.Migrate")
-            .effect(Effect::update_guest(after));
-        let step = self
-            .receiving
-            .iter()
-            .fold(step, |step, (_, storage)| step.loads(storage));
-        let step = interpret(step, guest, &self.receiving);
         let diff = Diff::value(
             "node",
             Some(guest.node.to_string()),
-            Some(destination.to_string()),
+            Some(after.node.to_string()),
         );
+        let mut step = Step::api(
+            label(&guest, &after.node),
+            request,
+            Effect::update_guest(after),
+        )
+        .on_guest(&guest)
+        .heavy(&guest.node)
+        .requires(guest.acl(), "VM.Migrate");
+        for (_, storage) in &receiving {
+            step = step.loads(storage);
+        }
+        let step = interpret(step, &guest, &receiving);
         Ok(Change::new(report).step(step).diff(diff).into())
     }
 }

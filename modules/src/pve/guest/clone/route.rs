@@ -1,184 +1,64 @@
-//! How a clone gets to its node and storage, and the request that makes it.
+//! How a clone gets to its node and storage.
 //!
 //! PVE clones straight to another node only from and to shared storage. Otherwise the clone is made beside its
 //! template and then moved, with the marker saying where to.
 
-use pvbook_converge::{
-    Change, Diff, Effect, Error, Guest, GuestKind, Plan, Pve, Report, Result, Step, Storage,
-};
+use pvbook_converge::{AtArgument, Error, ErrorKind, Guest, GuestKind, Pve, Result, Storage};
 use pvbook_pve::props::Props;
-use pvbook_pve::{NodeName, Request, Vmid};
+use pvbook_pve::{NodeName, Vmid};
 
-use super::{CLONE, VmClone, source};
-use crate::pve::guest::addresses::draw_macs;
-use crate::pve::guest::cloud_init::stale_volume::explain_stale_volume;
+use super::{VmClone, placement, source};
 use crate::pve::guest::common::claim::Claim;
-use crate::pve::guest::common::{AUTO, Description, Marker, Search, check_name, claim_id};
-use crate::pve::guest::drive::{Drive, Format, check_format};
-use crate::pve::guest::settings::{self, Context};
-
-/// Storage types whose templates can be linked to.
-pub(crate) const LINKABLE: &[&str] = &[
-    "dir",
-    "nfs",
-    "cifs",
-    "glusterfs",
-    "btrfs",
-    "lvmthin",
-    "zfspool",
-    "zfs",
-    "rbd",
-];
-/// Keys that a clone does not inherit.
-const DROPPED: &[&str] = &[
-    "template",
-    "lock",
-    "parent",
-    "snaptime",
-    "vmstate",
-    "runningcpu",
-    "runningmachine",
-];
+use crate::pve::guest::common::{AUTO, Description, Marker, Search, check_name};
+use crate::pve::guest::drive::{Drive, VolumeNames, check_format, has_base_volumes, holds_images};
+use crate::pve::guest::place;
+use crate::pve::guest::settings::{self, Context, Stage};
 
 pub(crate) struct Route {
-    source: Guest,
-    /// The VM as the clone task will leave it.
-    clone: Guest,
-    destination: NodeName,
-    automatic: bool,
-    full: bool,
+    pub(super) source: Guest,
+    /// The guest as the clone task will leave it.
+    pub(super) clone: Guest,
+    pub(super) destination: NodeName,
+    pub(super) has_automatic_id: bool,
+    pub(super) full: bool,
     /// The `storage` of the request, which for a clone that moves on may be only a stop on the way.
-    storage: Option<Storage>,
+    pub(super) storage: Option<Storage>,
     /// The storages that get a volume.
-    loaded: Vec<Storage>,
-    bridges: Vec<String>,
+    pub(super) receivers: Vec<Storage>,
+    /// The ACL paths of the bridges that the source's NICs use.
+    pub(super) bridges: Vec<String>,
 }
 
-impl Route {
-    pub(super) async fn observe(
-        task: &VmClone,
-        search: &Search<'_>,
-        vmid: Vmid,
-        name: &str,
-    ) -> Result<Self> {
-        let (pve, kind) = (&search.pve, search.selector.kind);
-        pve.usable(vmid)?;
-        let mut problems = Vec::from_iter(check_name(name).err());
-        let node = match search.selector.node.as_deref() {
-            Some(AUTO) => {
-                let inherited = source::memory(pve, kind, &task.template).await?;
-                let chosen = crate::pve::guest::place(
-                    pve,
-                    name,
-                    task.storage.as_deref(),
-                    &task.settings,
-                    inherited,
-                )
-                .await?;
-                Some(pve.node(chosen.as_str()).await?)
-            }
-            Some(node) => pve
-                .node(node)
-                .await
-                .map_err(|problem| problems.push(problem))
-                .ok(),
-            None => None,
-        };
-        if let Some(node) = node.as_ref().filter(|node| !node.online) {
-            return Err(Error::unreachable(format!(
-                "cannot make `{name}`: node {} is offline",
-                node.name
-            )));
-        }
-        let node = node.map(|node| node.name);
-        let source = source::find(pve, kind, &task.template, node.as_ref())
-            .await
-            .map_err(|problem| problems.push(problem))
-            .ok();
-        let destination = node.or_else(|| Some(source.as_ref()?.node.clone()));
-        let mut storage = None;
-        if let (Some(id), Some(node)) = (&task.storage, &destination) {
-            storage = pve
-                .storage(node, id, Some(kind.disk_content()))
-                .await
-                .map_err(|problem| problems.push(problem))
-                .ok();
-        }
-        if let Some(pool) = &task.pool {
-            problems.extend(pve.pool(pool).await.err());
-        }
-        let (Some(mut source), Some(destination), true) =
-            (source, destination.clone(), problems.is_empty())
-        else {
-            if let Some(node) = &destination {
-                problems.extend(task.settings.problems_on(pve, node).await);
-            }
-            return Error::all(problems).and(Err(search.absent()));
-        };
-        if source.lock().is_some()
-            && let Some(wait) = source::locked(search, &source).await?
-        {
-            return Err(wait.into());
-        }
-        if let Some(snapshot) = &task.snapshot {
-            source = source::at_snapshot(pve, source, snapshot).await?;
-        }
-        if kind == GuestKind::Container {
-            source::check_container(pve, &source, task.snapshot.is_some()).await?;
-        }
-        let clone = Guest::new(kind, vmid, destination.clone());
-        let automatic = search.selector.vmid.is_none();
-        let mut route = Self {
-            source,
-            clone,
-            destination,
-            automatic,
-            full: true,
-            storage,
-            loaded: Vec::new(),
-            bridges: Vec::new(),
-        };
-        let wanted = route.storage.clone();
-        route.choose(task, pve).await?;
-        // PVE falls back to the storage's own format in silence, which community.proxmox's playbooks rely on.
-        if let Some(format) = task.format.filter(|_| !search.observer.is_delegated()) {
-            for storage in wanted.iter().chain(&route.loaded) {
-                check_format(pve, storage, format).await?;
-            }
-        }
-        route.foresee(
-            task,
-            name,
-            search.observer.pinned(super::UNTIL_FINISHED).is_some(),
-        )?;
-        if let Some(claim) = Claim::first(search, &route.clone, task.pool.as_deref()).await? {
-            let mut description = Description::of(&route.clone)?;
-            description.set(Marker::CLAIM, Some(claim.word()));
-            route
-                .clone
-                .config
-                .insert("description".into(), description.encode()?);
-        }
-        route.check(task, search).await.map(|()| route)
-    }
+/// Where the source's volumes are.
+#[derive(Default)]
+struct SourceVolumes {
+    /// The storage of each volume that the clone gets one of its own for.
+    storages: Vec<Storage>,
+    /// Some volume is not shared, which rules out a direct clone to another node.
+    has_local: bool,
+    /// A storage that would tie a linked clone to the source's node. A cloud-init drive is always copied.
+    local_disk_storage: Option<Storage>,
+    /// Why PVE cannot link to the source.
+    link_obstacle: Option<String>,
+}
 
-    /// Decides on linked or full, and on the node and storage that the clone task writes to.
-    async fn choose(&mut self, task: &VmClone, pve: &Pve<'_>) -> Result<()> {
-        let Self {
-            source,
-            destination,
-            ..
-        } = &*self;
-        let content = source.kind.disk_content();
-        // A local cloud-init drive rules out a direct clone to another node. It is always copied, so it ties no linked one.
-        let (mut own, mut tied_by, mut has_local) = (Vec::new(), None, false);
-        let mut no_link = (!source.is_template()).then(|| "it is no template".to_owned());
+impl SourceVolumes {
+    async fn observe(
+        pve: &Pve<'_>,
+        task: &VmClone,
+        source: &Guest,
+        destination: &NodeName,
+    ) -> Result<Self> {
+        let mut volumes = Self::default();
+        if !source.is_template() {
+            volumes.link_obstacle = Some("it is no template".to_owned());
+        }
         for drive in Drive::all(source)? {
             let Some(id) = drive.storage() else { continue };
             let storage = match pve.storage(&source.node, id, None).await {
                 Ok(storage) => storage,
                 // A login need not see the storages that it only reads from.
-                Err(_) if self.storage.is_some() || !drive.is_owned() => continue,
+                Err(_) if task.storage.is_some() || !drive.is_owned() => continue,
                 Err(problem) => return Err(problem),
             };
             if !storage.shared && !drive.is_owned() && source.node != *destination {
@@ -189,265 +69,277 @@ impl Route {
                 ))
                 .help("eject it from the template, or keep it on a shared storage"));
             }
-            has_local |= !storage.shared;
-            if drive.is_owned() && !drive.is_cloud_init() {
-                tied_by = tied_by.or((!storage.shared).then(|| storage.clone()));
-                no_link = no_link.or(link_obstacle(source, &drive, &storage));
+            volumes.has_local |= !storage.shared;
+            if !drive.is_owned() {
+                continue;
             }
-            own.extend(drive.is_owned().then_some(storage));
+            if !drive.is_cloud_init() {
+                if !storage.shared {
+                    volumes
+                        .local_disk_storage
+                        .get_or_insert_with(|| storage.clone());
+                }
+                if volumes.link_obstacle.is_none() {
+                    volumes.link_obstacle = link_obstacle(source.kind, &drive, &storage);
+                }
+            }
+            volumes.storages.push(storage);
         }
-        let moves = source.node != *destination
-            && (has_local || self.storage.as_ref().is_some_and(|storage| !storage.shared));
-        let must_copy = no_link.is_some() || (moves && tied_by.is_some());
+        Ok(volumes)
+    }
+}
+
+/// The node that the task names or leaves to pvbook. `None` means the source's.
+async fn wanted_node(task: &VmClone, search: &Search<'_>, name: &str) -> Result<Option<NodeName>> {
+    let (pve, kind) = (&search.pve, search.selector.kind);
+    let node = match search.selector.node.as_deref() {
+        None => return Ok(None),
+        Some(AUTO) => {
+            let memory = source::memory(pve, kind, &task.template).await?;
+            let can_be_reached = async |node: &NodeName| {
+                let storage = wanted_storage(pve, task, node).await?;
+                // A missing source is no node's fault, and is reported once a node is chosen.
+                let Ok(source) = source::find(pve, kind, &task.template, Some(node)).await else {
+                    return Ok(());
+                };
+                if task.snapshot.is_none() {
+                    Route::choose(pve, task, source, node, storage).await?;
+                }
+                Ok(())
+            };
+            place::choose_node(pve, name, &task.settings, memory, can_be_reached).await?
+        }
+        Some(node) => place::named_node(pve, node, name).await?,
+    };
+    Ok(Some(node))
+}
+
+async fn wanted_storage(pve: &Pve<'_>, task: &VmClone, node: &NodeName) -> Result<Option<Storage>> {
+    let Some(id) = &task.storage else {
+        return Ok(None);
+    };
+    let content = task.settings.kind().disk_content();
+    Ok(Some(
+        pve.storage(node, id, Some(content)).await.at("storage")?,
+    ))
+}
+
+/// Keeps a failure for later, so that one run reports all that is wrong with the task.
+fn collect<T>(result: Result<T>, problems: &mut Vec<Error>) -> Option<T> {
+    result.map_err(|problem| problems.push(problem)).ok()
+}
+
+impl Route {
+    pub(super) async fn observe(
+        task: &VmClone,
+        search: &Search<'_>,
+        vmid: Vmid,
+        name: &str,
+    ) -> Result<Self> {
+        let Search {
+            observer,
+            pve,
+            selector,
+            ..
+        } = search;
+        pve.usable(vmid)?;
+        let mut problems = Vec::new();
+        collect(check_name(name), &mut problems);
+        let node = match wanted_node(task, search, name).await {
+            // A node that the cluster lacks is only one more problem.
+            Err(error)
+                if error.kind() == ErrorKind::Setup && selector.node.as_deref() != Some(AUTO) =>
+            {
+                problems.push(error);
+                None
+            }
+            node => node?,
+        };
+        let source = source::find(pve, selector.kind, &task.template, node.as_ref()).await;
+        let source = collect(source.at("template"), &mut problems);
+        let destination = node.or_else(|| Some(source.as_ref()?.node.clone()));
+        let mut storage = None;
+        if let Some(node) = &destination {
+            match wanted_storage(pve, task, node).await {
+                Ok(wanted) => storage = wanted,
+                Err(problem) => problems.push(problem),
+            }
+        }
+        if let Some(pool) = &task.pool {
+            collect(pve.pool(pool).await.at("pool"), &mut problems);
+        }
+        if !problems.is_empty()
+            && let Some(node) = &destination
+        {
+            problems.extend(task.settings.problems_on(pve, node).await);
+        }
+        Error::all(problems)?;
+        let (Some(source), Some(destination)) = (source, destination) else {
+            return Err(search.absent());
+        };
+        let source = source::prepare(pve, source, task.snapshot.as_deref()).await?;
+        let mut route = Self::choose(pve, task, source, &destination, storage.clone()).await?;
+        route.clone.vmid = vmid;
+        route.has_automatic_id = selector.vmid.is_none();
+        // PVE falls back to the storage's own format in silence, which community.proxmox's playbooks rely on.
+        if let Some(format) = task.format.filter(|_| !observer.is_delegated()) {
+            for storage in storage.iter().chain(&route.receivers) {
+                check_format(pve, storage, format).await.at("format")?;
+            }
+        }
+        let names = VolumeNames::observe(observer, pve, &route.clone, &route.receivers).await?;
+        route.foresee(
+            task,
+            name,
+            names,
+            observer.pinned(super::UNTIL_FINISHED).is_some(),
+        )?;
+        if let Some(claim) = Claim::first(search, &route.clone, task.pool.as_deref()).await? {
+            let mut description = Description::of(&route.clone)?;
+            description.set(Marker::CLAIM, Some(claim.word()));
+            route.clone.set("description", Some(description.encode()?));
+        }
+        route.check(task, search, storage).await?;
+        Ok(route)
+    }
+
+    /// Decides on linked or full, and on the node and storage that the clone task writes to. The clone does not have
+    /// its own id yet.
+    async fn choose(
+        pve: &Pve<'_>,
+        task: &VmClone,
+        source: Guest,
+        destination: &NodeName,
+        mut storage: Option<Storage>,
+    ) -> Result<Self> {
+        let content = source.kind.disk_content();
+        let volumes = SourceVolumes::observe(pve, task, &source, destination).await?;
+        let changes_node = source.node != *destination;
+        let moves = changes_node
+            && (volumes.has_local || storage.as_ref().is_some_and(|storage| !storage.shared));
+        let tied_by = volumes.local_disk_storage.filter(|_| moves);
+        let must_copy = volumes.link_obstacle.is_some() || tied_by.is_some();
         let full = task
             .full
             .unwrap_or(must_copy || task.storage.is_some() || task.format.is_some());
         // LVM-thin and Ceph also link to a snapshot, of any guest.
-        if let Some(why) = no_link.filter(|_| !full && task.snapshot.is_none()) {
-            return Err(Error::setup(format!("PVE cannot make a linked clone of {source}: {why}")).help(
-                format!(
-                    "set `full: true`; or, where the storage can link, run `{}_to_template` on the source",
-                    source.kind.prefix()
-                ),
-            ));
+        if let Some(why) = volumes
+            .link_obstacle
+            .filter(|_| !full && task.snapshot.is_none())
+        {
+            let problem = format!("PVE cannot make a linked clone of {source}: {why}");
+            let help = format!(
+                "set `full: true`; or, where the storage can link, run `{}_to_template` on the source",
+                source.kind.prefix()
+            );
+            return Err(Error::setup(problem).help(help).at("full"));
         }
-        if let Some(local) = tied_by.as_ref().filter(|_| moves && !full) {
-            return Err(Error::setup(format!(
+        if let Some(local) = tied_by.filter(|_| !full) {
+            let problem = format!(
                 "a linked clone of {source} cannot leave {}: `{}` is not shared",
                 source.node, local.id
-            ))
-            .help(format!(
-                "set `full: true`, or keep a copy of the template on {destination}"
-            )));
+            );
+            let help = format!("set `full: true`, or keep a copy of the template on {destination}");
+            return Err(Error::setup(problem).help(help).at("full"));
         }
-        match &self.storage {
+        match &mut storage {
             Some(wanted) if moves => {
-                self.storage = Some(
-                    match pve.storage(&source.node, &wanted.id, Some(content)).await {
-                        Ok(same) => same,
-                        Err(_) => way_station(pve, &source.node, content, wanted).await?,
-                    },
+                *wanted = match pve.storage(&source.node, &wanted.id, Some(content)).await {
+                    Ok(same) => same,
+                    Err(_) => transit_storage(pve, &source.node, content, wanted).await?,
+                };
+            }
+            None if changes_node => {
+                for storage in &volumes.storages {
+                    pve.storage(destination, &storage.id, Some(content))
+                        .await
+                        .at("node")?;
+                }
+            }
+            _ => {}
+        }
+        let first_node = if moves { &source.node } else { destination };
+        Ok(Self {
+            clone: Guest::new(source.kind, source.vmid, first_node.clone()),
+            source,
+            destination: destination.clone(),
+            has_automatic_id: false,
+            full,
+            receivers: match &storage {
+                Some(storage) => vec![storage.clone()],
+                None => volumes.storages,
+            },
+            storage,
+            bridges: Vec::new(),
+        })
+    }
+
+    /// Tries the settings on the guest that is to be, so that nothing is cloned that could not then be finished.
+    async fn check(
+        &mut self,
+        task: &VmClone,
+        search: &Search<'_>,
+        storage: Option<Storage>,
+    ) -> Result<()> {
+        let Search { observer, pve, .. } = search;
+        let mut placed = self.clone.clone();
+        if placed.node != self.destination {
+            let storages = Vec::from_iter(storage);
+            let names = VolumeNames::observe(observer, pve, &placed, &storages).await?;
+            placed =
+                placement::arrived(&placed, &self.destination, task.storage.as_deref(), names)?;
+        }
+        let mut problems = Vec::new();
+        let context = Context::observe_at(
+            Stage::JustMade,
+            observer,
+            pve,
+            placed,
+            &task.settings,
+            false,
+        );
+        collect(context.await, &mut problems);
+        for (key, value) in &self.source.config {
+            if !pve.is_root()
+                && let Some(problem) = settings::host_device(key, value)
+            {
+                problems.push(
+                    problem
+                        .context(format_args!("cannot clone {}", self.source))
+                        .at("template"),
                 );
             }
-            Some(_) => {}
-            None => {
-                for storage in own.iter().filter(|_| source.node != *destination) {
-                    pve.storage(destination, &storage.id, Some(content)).await?;
-                }
-            }
-        }
-        if moves {
-            self.clone.node = self.source.node.clone();
-        }
-        self.loaded = self.storage.clone().map_or(own, |storage| vec![storage]);
-        self.full = full;
-        Ok(())
-    }
-
-    fn foresee(&mut self, task: &VmClone, name: &str, marked: bool) -> Result<()> {
-        let Self { source, clone, .. } = self;
-        let mut marker = Marker::made(clone.vmid);
-        // Even a direct clone shows on the source's node, unlocked, just before it moves.
-        marker.set(
-            Marker::PLACE,
-            (marked || source.node != self.destination).then(|| self.destination.to_string()),
-        );
-        crate::pve::guest::revoked_keys::note_inherited(source, &mut marker)?;
-        super::origin::record(&mut marker, source, task.snapshot.as_deref(), self.full)?;
-        let inherited = Description::plain(source.get("description").unwrap_or_default());
-        let text = task.settings.description().map_or(inherited, str::to_owned);
-        for key in source.config.keys().chain(source.pending.keys()) {
-            let Some(value) = settings::in_effect(source, key) else {
-                continue;
-            };
-            let value = match Drive::at(source, key)? {
-                _ if DROPPED.contains(&key.as_str()) || key.starts_with("unused") => continue,
-                Some(drive) if drive.is_owned() => {
-                    let storage = self
-                        .storage
-                        .as_ref()
-                        .map(|storage| storage.id.as_str())
-                        .or(drive.storage());
-                    let storage = storage.unwrap_or_default().to_owned();
-                    let mut own = drive.clone().foreseen(
-                        clone.vmid,
-                        &storage,
-                        task.format.map(Format::word),
-                    )?;
-                    // A linked volume's name begins with its base's, where it depends on that.
-                    let depends = |on: &Storage| {
-                        on.id == storage && !matches!(on.kind.as_str(), "lvmthin" | "btrfs")
-                    };
-                    if !self.full && !drive.is_cloud_init() && self.loaded.iter().any(depends) {
-                        own.props.set(
-                            "file",
-                            &format!("{}/vm-{}-{key}-new", drive.volume(), clone.vmid),
-                        )?;
-                    }
-                    own.props.to_string()
-                }
-                _ => value.to_owned(),
-            };
-            clone.config.insert(key.clone(), value);
-        }
-        draw_macs(clone)?;
-        clone
-            .config
-            .insert(clone.kind.name_key().into(), name.to_owned());
-        clone.config.insert(
-            "description".into(),
-            Description {
-                text,
-                marker: Some(marker),
-            }
-            .encode()?,
-        );
-        clone.take_origin_of(source);
-        Ok(())
-    }
-
-    /// Tries the settings on the VM that is to be, so that nothing is cloned that could not then be finished.
-    async fn check(&mut self, task: &VmClone, search: &Search<'_>) -> Result<()> {
-        let pve = &search.pve;
-        let placed =
-            super::placement::arrived(&self.clone, &self.destination, task.storage.as_deref())?;
-        let mut problems = Vec::from_iter(
-            Context::observe(search.observer, pve, placed, &task.settings, false)
-                .await
-                .err(),
-        );
-        for (key, value) in &self.source.config {
-            let device = settings::host_device(key, value).filter(|_| !pve.is_root());
-            problems.extend(
-                device.map(|problem| problem.context(format_args!("cannot clone {}", self.source))),
-            );
-            if key.starts_with("net") {
-                let nic = Props::parse(key, value)?;
-                self.bridges
-                    .extend(settings::bridge(pve, &self.source.node, &nic, false).await?);
+            if key.starts_with("net")
+                && let Some(acl) =
+                    settings::bridge(pve, &self.source.node, &Props::parse(key, value)?, false)
+                        .await?
+            {
+                self.bridges.push(acl);
             }
         }
         Error::all(problems)
     }
-
-    pub(super) fn plan(self, task: &VmClone) -> Result<Plan> {
-        let Self { source, clone, .. } = &self;
-        let format = task.format.map(|format| format.word().to_owned());
-        let optional = [
-            ("description", clone.get("description").map(str::to_owned)),
-            (
-                "target",
-                (clone.node != source.node).then(|| clone.node.to_string()),
-            ),
-            (
-                "storage",
-                self.storage.as_ref().map(|storage| storage.id.clone()),
-            ),
-            ("pool", task.pool.clone()),
-            ("snapname", task.snapshot.clone()),
-            ("format", format),
-            ("bwlimit", task.bwlimit.map(|limit| limit.to_string())),
-        ];
-        let request = Request::post(source.path("/clone"))
-            .param("newid", clone.vmid)
-            .param(clone.kind.name_key(), clone.name())
-            .param("full", u8::from(self.full));
-        let request = optional
-            .into_iter()
-            .filter_map(|(key, value)| Some((key, value?)))
-            .fold(request, |request, (key, value)| request.param(key, value));
-
-        let created = Effect::create_guest(clone.clone());
-        let step = match clone.kind {
-            GuestKind::Vm => Step::api(CLONE, request, created),
-            // PVE locks a container while it is cloned, so its clones queue here instead of failing there.
-            GuestKind::Container => Step::api("clone the container", request, created)
-                .exclusive(format!("guest {}", source.vmid))
-                .raced_if("already exists on node"),
-        };
-        let mut step = claim_id(step, clone, self.automatic)
-            .heavy(&source.node)
-            .workload(format!("{source} {} {:?}", self.full, task.storage))
-            .requires(source.acl(), "VM.Clone")
-            .requires(clone.acl(), "VM.Allocate")
-            .raced_if("config file already exists")
-            .raced_if("failed: File exists");
-        if let Some(pool) = &task.pool {
-            step = step.effect(Effect::join_pool(clone.vmid, pool));
-        }
-        for storage in &self.loaded {
-            step = step
-                .loads(storage)
-                .requires(storage.acl(), "Datastore.AllocateSpace");
-        }
-        let step = self
-            .bridges
-            .iter()
-            .fold(step, |step, acl| step.requires(acl, "SDN.Use"));
-        let cloud_init = Drive::cloud_init(clone)?;
-        let holder = self
-            .loaded
-            .iter()
-            .find(|storage| cloud_init.as_ref().and_then(Drive::storage) == Some(&storage.id))
-            .cloned();
-        let vmid = clone.vmid;
-        let unlock = format!(
-            "if no task holds the lock, run `pct unlock {}` on {}",
-            source.vmid, source.node
-        );
-        let step = step.explain(move |text| match text.contains("CT is locked") {
-            true => Some(unlock.clone()),
-            false => explain_stale_volume(text, vmid, holder.as_ref()?),
-        });
-
-        let kind = if self.full { "full" } else { "linked" };
-        let on = task
-            .storage
-            .as_ref()
-            .map(|storage| format!(", storage {storage}"))
-            .unwrap_or_default();
-        let diff = Diff::value(
-            clone.kind.noun().to_lowercase(),
-            None,
-            Some(format!(
-                "{kind} clone of {source} on {}{on}",
-                self.destination
-            )),
-        );
-        let text = task.settings.description().filter(|text| !text.is_empty());
-        let description = text.map(|text| Diff::value("description", None, Some(text.to_owned())));
-        Ok(Change::new(Report::about(clone.subject()))
-            .step(step)
-            .diff(diff)
-            .diffs(description)
-            .into())
-    }
 }
 
 /// Why PVE cannot link to this disk of a template. It links only to a base volume, which a disk is not after
-/// `qm set --template 1` or a conversion that was cut short (pve-storage, `volume_has_feature`).
-fn link_obstacle(source: &Guest, disk: &Drive, storage: &Storage) -> Option<String> {
-    if !can_link(source.kind, storage) {
+/// `qm set --template 1` or a conversion that was cut short (pve-storage, `volume_has_feature`). In files a link
+/// takes qcow2, which no container can mount.
+fn link_obstacle(kind: GuestKind, disk: &Drive, storage: &Storage) -> Option<String> {
+    let slot = &disk.slot;
+    if !has_base_volumes(storage) || (kind == GuestKind::Container && holds_images(storage)) {
         return Some(format!(
-            "{} is on `{}`, of type {}",
-            disk.slot, storage.id, storage.kind
+            "{slot} is on `{}`, of type {}",
+            storage.id, storage.kind
         ));
     }
-    let name = disk.volume().rsplit([':', '/']).next().unwrap_or_default();
-    // A forecast does not know the names that a conversion will give to new volumes, or to a container's.
-    let is_unknown =
-        source.digest.is_none() && (source.kind == GuestKind::Container || name.contains("-new"));
-    (!name.starts_with("base") && !is_unknown).then(|| format!("{} is no base volume", disk.slot))
-}
-
-/// Whether a template on this storage can be linked to. In files that takes qcow2, which no container can mount.
-fn can_link(kind: GuestKind, storage: &Storage) -> bool {
-    let in_files = matches!(storage.kind.as_str(), "dir" | "nfs" | "cifs" | "glusterfs");
-    LINKABLE.contains(&storage.kind.as_str()) && (kind == GuestKind::Vm || !in_files)
+    if !disk.is_base() {
+        return Some(format!("{slot} is no base volume"));
+    }
+    None
 }
 
 /// A storage of the source's node to hold the clone until it moves. Disks on a shared one would not move with it.
-async fn way_station(
+async fn transit_storage(
     pve: &Pve<'_>,
     node: &NodeName,
     content: &str,
@@ -462,11 +354,21 @@ async fn way_station(
     let usable = |storage: &Storage| {
         !storage.shared && storage.content.iter().any(|kind| kind == content) && sends_to(storage)
     };
-    pve.storages(node).await?.into_iter().filter(usable).max_by_key(|storage| storage.available_bytes).ok_or_else(|| {
-        Error::setup(format!(
-            "the clone has to pass through node {node}, which has no storage that PVE can migrate from to `{}` ({})",
-            wanted.id, wanted.kind
-        ))
-        .help(format!("keep a copy of the template on {}, or use a shared storage", wanted.node))
-    })
+    let storages = pve.storages(node).await?;
+    if let Some(roomiest) = storages
+        .into_iter()
+        .filter(usable)
+        .max_by_key(|storage| storage.available_bytes)
+    {
+        return Ok(roomiest);
+    }
+    let problem = format!(
+        "the clone has to pass through node {node}, which has no storage that PVE can migrate from to `{}` ({})",
+        wanted.id, wanted.kind
+    );
+    let help = format!(
+        "keep a copy of the template on {}, or use a shared storage",
+        wanted.node
+    );
+    Err(Error::setup(problem).help(help).at("storage"))
 }

@@ -1,10 +1,10 @@
 //! Finding what to clone.
 
 use pvbook_cluster::guest::snapshots::SnapshotToClone;
-use pvbook_converge::{Error, Guest, GuestKind, Pve, Result, Wait};
+use pvbook_converge::{AtArgument, Error, Guest, GuestKind, Pve, Result, Wait};
 use pvbook_pve::{NodeName, Vmid};
 
-use crate::pve::guest::common::{Description, Search};
+use crate::pve::guest::common::Description;
 use crate::pve::guest::drive::Drive;
 
 /// The guest that `template` names, preferring the copy on `node`.
@@ -68,22 +68,34 @@ pub(super) async fn find(
     )
 }
 
-/// The wait for a locked source. A container is locked for as long as another clone of it runs.
-pub(super) async fn locked(search: &Search<'_>, source: &Guest) -> Result<Option<Wait>> {
-    match (source.kind, source.lock()) {
-        (GuestKind::Vm, Some(lock)) => Ok(Some(Wait::new(format!(
-            "the `{lock}` lock on {source} to go"
-        )))),
-        _ => search.pve.blocking_lock(source).await,
+/// The source as PVE will copy it. It waits while the source is locked, as a container is for as long as another
+/// clone of it runs.
+pub(super) async fn prepare(
+    pve: &Pve<'_>,
+    mut source: Guest,
+    snapshot: Option<&str>,
+) -> Result<Guest> {
+    if let Some(lock) = source.lock() {
+        if source.kind == GuestKind::Vm {
+            return Err(Wait::new(format!("the `{lock}` lock on {source} to go")).into());
+        }
+        if let Some(wait) = pve.blocking_lock(&source).await? {
+            return Err(wait.into());
+        }
     }
+    if let Some(snapshot) = snapshot {
+        source = at_snapshot(pve, source, snapshot).await?;
+    }
+    if source.kind == GuestKind::Container {
+        check_container(pve, &source, snapshot.is_some())
+            .await
+            .at("template")?;
+    }
+    Ok(source)
 }
 
 /// Refuses a container that PVE cannot copy.
-pub(super) async fn check_container(
-    pve: &Pve<'_>,
-    source: &Guest,
-    from_snapshot: bool,
-) -> Result<()> {
+async fn check_container(pve: &Pve<'_>, source: &Guest, from_snapshot: bool) -> Result<()> {
     if let Some(bound) = Drive::all(source)?
         .iter()
         .find(|mount| mount.storage().is_none())
@@ -105,15 +117,17 @@ pub(super) async fn check_container(
 }
 
 /// The source as it was at a snapshot.
-pub(super) async fn at_snapshot(pve: &Pve<'_>, mut source: Guest, snapshot: &str) -> Result<Guest> {
+async fn at_snapshot(pve: &Pve<'_>, mut source: Guest, snapshot: &str) -> Result<Guest> {
     let Some(config) = pve.read(SnapshotToClone(&source, snapshot)).await? else {
         let error = Error::setup(format!("{source} has no snapshot `{snapshot}`"));
         return Err(error.at("snapshot"));
     };
-    let own = ["template", "lock"].map(|key| Some((key.to_owned(), source.get(key)?.to_owned())));
+    let is_template = source.is_template();
     let marker = Description::of(&source)?.marker;
     source.config = config;
-    source.config.extend(own.into_iter().flatten());
+    if is_template {
+        source.set("template", Some("1".to_owned()));
+    }
     // A snapshot has a description of its own, and only the live one says which SSH keys the disks may hold.
     if marker.is_some() {
         let description = Description {

@@ -5,8 +5,8 @@
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use pvbook_converge::{Guest, Json, Observer, Pve, Result};
-use pvbook_pve::{NodeName, number};
+use pvbook_cluster::guest::PveTask;
+use pvbook_converge::{Guest, Observer, Pve, Result};
 
 use super::volumes::own_disks;
 use super::{Description, Marker, Search, check_no_other_user};
@@ -136,35 +136,29 @@ impl Birth {
         guest: &Guest,
         made_by_this_task: bool,
     ) -> Result<Option<String>> {
-        let vmid = guest.vmid.to_string();
         let mut histories = Vec::new();
         for node in pve.nodes().await?.iter().filter(|node| node.online) {
-            histories.push(tasks(pve, &node.name, &[("vmid", &vmid)]).await?);
+            histories.push(pve.tasks_on_guest(&node.name, guest.vmid).await?);
         }
         // A destroy before its birth ended an earlier guest of this id. After a later one, it has been brought back.
-        let ends_earlier_guest = |task: &Json| {
+        let ends_earlier_guest = |task: &PveTask| {
             is_destroy(task)
-                && task["status"] == "OK"
-                && (made_by_this_task || start(task) <= self.time)
+                && ended_ok(task)
+                && (made_by_this_task || task.upid.started() <= self.time)
         };
-        let earlier_end = histories
-            .iter()
-            .flatten()
-            .filter(|task| ends_earlier_guest(task))
-            .map(start)
-            .max();
-        for task in histories
-            .iter()
-            .flat_map(|tasks| tasks.iter().take_while(|task| !ends_earlier_guest(task)))
-        {
-            let kind = task["type"].as_str().unwrap_or_default();
-            let is_harmless = match kind {
-                "qmcreate" | "vzcreate" | "qmigrate" | "vzmigrate" => true,
-                "qmrestore" | "vzrestore" => made_by_this_task,
-                _ => is_destroy(task) && task["status"] != "OK",
-            };
-            if !is_harmless && earlier_end.is_none_or(|end| start(task) >= end) {
-                return Ok(Some(kind.to_owned()));
+        let all_tasks = histories.iter().flatten();
+        let destroys = all_tasks.filter(|task| ends_earlier_guest(task));
+        let earlier_end = destroys.map(|task| task.upid.started()).max();
+        for history in &histories {
+            for task in history.iter().take_while(|task| !ends_earlier_guest(task)) {
+                let is_harmless = match task.upid.kind() {
+                    "qmcreate" | "vzcreate" | "qmigrate" | "vzmigrate" => true,
+                    "qmrestore" | "vzrestore" => made_by_this_task,
+                    _ => is_destroy(task) && !ended_ok(task),
+                };
+                if !is_harmless && earlier_end.is_none_or(|end| task.upid.started() >= end) {
+                    return Ok(Some(task.upid.kind().to_owned()));
+                }
             }
         }
         Ok(None)
@@ -188,11 +182,7 @@ impl Birth {
                 format!("node {name} is offline")
             } else if !pve.sees_all_tasks(name).await? {
                 format!("the login lacks Sys.Audit on /nodes/{name}")
-            } else if tasks(pve, name, &[("since", &self.time.to_string())])
-                .await?
-                .len()
-                >= TASKS_KEPT
-            {
+            } else if pve.tasks_since(name, self.time).await?.len() >= TASKS_KEPT {
                 format!("node {name} may have dropped tasks from its history")
             } else {
                 continue;
@@ -205,17 +195,10 @@ impl Birth {
     }
 }
 
-/// A node's running and finished tasks that match `filter`, newest first.
-async fn tasks(pve: &Pve<'_>, node: &NodeName, filter: &[(&str, &str)]) -> Result<Vec<Json>> {
-    let params = [&[("source", "all"), ("limit", "10000")], filter].concat();
-    let listed = pve.query(&format!("/nodes/{node}/tasks"), &params).await?;
-    Ok(listed.as_array().cloned().unwrap_or_default())
+fn is_destroy(task: &PveTask) -> bool {
+    matches!(task.upid.kind(), "qmdestroy" | "vzdestroy")
 }
 
-fn start(task: &Json) -> u64 {
-    number(&task["starttime"]).unwrap_or(u64::MAX)
-}
-
-fn is_destroy(task: &Json) -> bool {
-    task["type"] == "qmdestroy" || task["type"] == "vzdestroy"
+fn ended_ok(task: &PveTask) -> bool {
+    task.end.as_deref() == Some("OK")
 }

@@ -16,8 +16,7 @@ use pvbook_pve::Request;
 
 use super::birth::{Birth, is_protected};
 use crate::pve::guest::common::{Description, Marker, Search, is_being_created, locks};
-use crate::pve::guest::destroy::grants_on;
-use crate::pve::guest::drive::Drive;
+use crate::pve::guest::drive::{Drive, has_stand_in};
 
 /// The host variable that lets guests with different ids share a name.
 const DUPLICATES_ALLOWED: &str = "pve_duplicate_names";
@@ -87,7 +86,10 @@ impl Claim {
         // A guest with no id of its own is found again by its name, and so can never share it.
         if selector.vmid.is_some() {
             if search.is_set(DUPLICATES_ALLOWED)? {
-                return Ok(may_mark(pve, new, pool).await?.then_some(Self::Shared));
+                if may_mark(pve, new, pool).await? {
+                    return Ok(Some(Self::Shared));
+                }
+                return Ok(None);
             }
             // community.proxmox's modules make a second guest of a name when they are given another id.
             let may_share = observer.is_delegated() && observer.pinned(GAVE_WAY).is_none();
@@ -130,19 +132,18 @@ pub(crate) async fn earlier_namesakes(search: &Search<'_>, new: &Guest) -> Resul
 
 /// Whether the login may write the description of `new`, which joins `pool`.
 pub(crate) async fn may_mark(pve: &Pve<'_>, new: &Guest, pool: Option<&str>) -> Result<bool> {
-    for path in [Some(new.acl()), pool.map(|pool| format!("/pool/{pool}"))]
-        .into_iter()
-        .flatten()
-    {
-        if pve.may(&path, "VM.Config.Options").await? {
-            return Ok(true);
-        }
+    if pve.may(&new.acl(), "VM.Config.Options").await? {
+        return Ok(true);
     }
-    Ok(false)
+    match pool {
+        Some(pool) => pve.may(&format!("/pool/{pool}"), "VM.Config.Options").await,
+        None => Ok(false),
+    }
 }
 
+/// Outside a plan, the name of every disk that is yet to be made has a stand-in for its number.
 fn is_new_volume(drive: &Drive) -> bool {
-    drive.is_cloud_init() || drive.volume().trim_end_matches(".raw").ends_with("-new")
+    drive.is_cloud_init() || has_stand_in(drive.volume())
 }
 
 fn name_taken(search: &Search<'_>, new: &Guest, other: &Guest) -> Error {
@@ -167,6 +168,7 @@ fn name_taken(search: &Search<'_>, new: &Guest, other: &Guest) -> Error {
         "give the id {}, or choose another name; to have both, set `{DUPLICATES_ALLOWED}: true`",
         other.vmid
     ))
+    .at("vmid")
 }
 
 /// Whether pvbook made or restored the guest as the only one of its name.
@@ -180,7 +182,7 @@ pub(crate) fn competes(guest: &Guest) -> Result<bool> {
 pub(crate) async fn settle(search: &Search<'_>, guest: &Guest) -> Result<Option<Plan>> {
     match resolve(search, guest).await? {
         Some(plan) => Ok(Some(plan)),
-        None => confirm(search, guest).await,
+        None => confirm(guest),
     }
 }
 
@@ -213,9 +215,7 @@ pub(crate) async fn resolve_among(
         return Ok(None);
     }
     if own.is_some() && search.selector.vmid.is_some() && search.is_set(DUPLICATES_ALLOWED)? {
-        return mark_when_free(search, guest, Some(Claim::Shared))
-            .await
-            .map(Some);
+        return mark(guest, Some(Claim::Shared)).map(Some);
     }
     let mut has_lost = false;
     let mut duplicate = None;
@@ -234,9 +234,7 @@ pub(crate) async fn resolve_among(
     if let Some(Claim::Lost(birth)) = own {
         // The guest that it gave way to may have been destroyed or renamed since. It then claims the name anew.
         if !has_lost && pve.nodes().await?.iter().all(|node| node.online) {
-            return mark_when_free(search, guest, Some(Claim::Pending(birth)))
-                .await
-                .map(Some);
+            return mark(guest, Some(Claim::Pending(birth))).map(Some);
         }
         has_lost = true;
     }
@@ -265,18 +263,11 @@ pub(crate) async fn resolve_among(
 }
 
 /// Clears a pending claim that has met no other.
-pub(crate) async fn confirm(search: &Search<'_>, guest: &Guest) -> Result<Option<Plan>> {
+pub(crate) fn confirm(guest: &Guest) -> Result<Option<Plan>> {
     if !Claim::is_pending(guest)? {
         return Ok(None);
     }
-    mark_when_free(search, guest, None).await.map(Some)
-}
-
-async fn mark_when_free(search: &Search<'_>, guest: &Guest, claim: Option<Claim>) -> Result<Plan> {
-    match search.pve.blocking_lock(guest).await? {
-        Some(wait) => Ok(wait.into()),
-        None => mark(guest, claim),
-    }
+    mark(guest, None).map(Some)
 }
 
 fn mark(guest: &Guest, claim: Option<Claim>) -> Result<Plan> {
@@ -303,10 +294,9 @@ fn mark(guest: &Guest, claim: Option<Claim>) -> Result<Plan> {
         Some(Claim::Shared) => format!("mark {guest} as sharing its name"),
         None => format!("mark {guest} as the only one of its name"),
     };
-    let step = Step::api_without_effect(label, request)
-        .on_guest_despite_lock(guest.vmid)
+    let step = Step::api(label, request, Effect::update_guest(after))
+        .on_guest(guest)
         .requires(guest.acl(), "VM.Config.Options")
-        .effect(Effect::update_guest(after))
         .bookkeeping();
     Ok(Change::new(Report::about(guest.subject()))
         .step(step)
@@ -316,22 +306,17 @@ fn mark(guest: &Guest, claim: Option<Claim>) -> Result<Plan> {
 /// The next step in removing a guest whose claim was never confirmed.
 async fn take_back(search: &Search<'_>, guest: &Guest) -> Result<Plan> {
     let pve = &search.pve;
-    if let Some(wait) = pve
-        .blocking_lock(guest)
-        .await?
-        .or(pve.wait_for_running_task(guest).await?)
-    {
-        return Ok(wait.into());
-    }
+    locks::wait_until_idle(pve, guest).await?;
     let (birth, is_marked) = match Claim::of(guest)? {
         Some(Claim::Pending(birth)) => (birth, false),
         Some(Claim::Lost(birth)) => (birth, true),
         Some(Claim::Shared) | None => (Birth::default(), false),
     };
     // Marking it took its protection off.
-    let sign = match is_marked && is_protected(guest) {
-        true => Some("it has been protected".to_owned()),
-        false => birth.sign_of_use(search, guest).await?,
+    let sign = if is_marked && is_protected(guest) {
+        Some("it has been protected".to_owned())
+    } else {
+        birth.sign_of_use(search, guest).await?
     };
     if let Some(sign) = sign {
         return Err(Error::failed(format!(
@@ -343,14 +328,12 @@ async fn take_back(search: &Search<'_>, guest: &Guest) -> Result<Plan> {
     if !is_marked {
         return mark(guest, Some(Claim::Lost(birth)));
     }
-    let step = Step::api_without_effect(
-        format!("remove the duplicate {guest}"),
-        Request::delete(guest.path("")),
-    )
-    .on_guest_despite_lock(guest.vmid)
-    .unfenced()
-    .requires(guest.acl(), "VM.Allocate")
-    .effect(Effect::destroy_guest(&guest));
+    let label = format!("remove the duplicate {guest}");
+    let request = Request::delete(guest.path(""));
+    let step = Step::api(label, request, Effect::destroy_guest(guest))
+        .on_guest(guest)
+        .unfenced()
+        .requires(guest.acl(), "VM.Allocate");
     let diff = Diff::value(
         "duplicate",
         Some(format!("{guest} on {}, never started", guest.node)),
@@ -365,10 +348,9 @@ async fn take_back(search: &Search<'_>, guest: &Guest) -> Result<Plan> {
         .step(step)
         .diff(diff.impact(Impact::Destroys));
     // PVE removes the grants on an id with its guest, also those that were there before it.
-    for grant in grants_on(pve, guest).await? {
-        change = change.diff(
-            Diff::value(format!("grant {grant}"), Some(guest.acl()), None).impact(Impact::Destroys),
-        );
+    for grant in pve.grants_on(&guest.acl()).await? {
+        let key = format!("grant {} for {}", grant.role, grant.subject);
+        change = change.diff(Diff::value(key, Some(guest.acl()), None).impact(Impact::Destroys));
     }
     Ok(change.into())
 }

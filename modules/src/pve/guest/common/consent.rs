@@ -18,7 +18,11 @@ impl Search<'_> {
             "{guest} on {} has that name but was not made by pvbook, and a name alone is not enough to {in_order_to}",
             guest.node
         ))
-        .help(format!("if it is the right one, give `vmid: {0}` or set `pve_vmid: {0}`", guest.vmid)))
+        .help(format!(
+            "if it is the right one, give `vmid: {0}` or set `pve_vmid: {0}`",
+            guest.vmid
+        ))
+        .at("name"))
     }
 
     /// For what cannot be undone: refuses a guest that pvbook did not make, unless the user has written its id. The

@@ -72,9 +72,9 @@ pub(crate) fn storage_differences(
             ));
         }
         // PVE keeps a TPM's state raw, whatever is asked for.
-        let is_known = !disk.may_have_any_format() && !slot.starts_with("tpmstate");
+        let can_be_chosen = !slot.starts_with("tpmstate");
         let actual = format_of(disk);
-        if let Some(wanted) = format.filter(|wanted| is_known && *wanted != actual) {
+        if let Some(wanted) = format.filter(|wanted| can_be_chosen && *wanted != actual) {
             warnings.push(format!(
                 "{slot} of {guest} is {actual}, not in the `format` {wanted}; {mover} converts it"
             ));

@@ -7,11 +7,6 @@ use pvbook_converge::{Error, Guest, Power, Result, Wait};
 /// HA acts in rounds of 10 s, and a reboot's start follows as a task of its own.
 pub(crate) const FOLLOW_UP: Duration = Duration::from_secs(300);
 
-/// The guest's id as an HA resource, which PVE calls `sid`.
-pub(crate) fn ha_id(guest: &Guest) -> String {
-    format!("{}:{}", guest.kind.prefix(), guest.vmid)
-}
-
 /// The wait for a state that PVE has accepted a request for and not yet reached.
 pub(crate) fn follow_up(guest: &Guest, to: &str) -> Wait {
     Wait::new(format!("{guest} to {to}"))

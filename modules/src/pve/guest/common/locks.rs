@@ -1,6 +1,7 @@
 //! Guests that are locked, half-made or hidden: what to wait for, and when waiting cannot help.
 
 use pvbook_cluster::guest::is_work;
+use pvbook_cluster::guest::listing::GuestsOnNode;
 use pvbook_converge::{Error, Found, Guest, GuestKind, Pve, Result, Wait};
 use pvbook_pve::Vmid;
 
@@ -50,14 +51,11 @@ pub(super) async fn unfinished(pve: &Pve<'_>, guest: &Guest) -> Result<Wait> {
     // A restore over a guest takes this lock too, and until it begins the guest is whole.
     let whole =
         lock == "create" && sources.is_empty() && Drive::all(guest)?.iter().any(Drive::is_owned);
-    let recovery = match whole {
-        true => format!("on {node}, run `{tool} unlock {vmid}`, then run the playbook again"),
-        false => recovery(
-            &sources
-                .iter()
-                .map(|id| format!("pct unlock {id} && "))
-                .collect::<String>(),
-        ),
+    let recovery = if whole {
+        format!("on {node}, run `{tool} unlock {vmid}`, then run the playbook again")
+    } else {
+        let unlocks = sources.iter().map(|id| format!("pct unlock {id} && "));
+        recovery(&unlocks.collect::<String>())
     };
     if !pve.sees_all_tasks(node).await? {
         return Ok(wait.help(format!(
@@ -77,6 +75,17 @@ pub(super) async fn unfinished(pve: &Pve<'_>, guest: &Guest) -> Result<Wait> {
     .help(recovery))
 }
 
+/// Waits for the guest's lock to go, and for any task on it to end. Some tasks take their lock late, or take none.
+pub(crate) async fn wait_until_idle(pve: &Pve<'_>, guest: &Guest) -> Result<()> {
+    if let Some(wait) = pve.blocking_lock(guest).await? {
+        return Err(wait.into());
+    }
+    match pve.wait_for_running_task(guest).await? {
+        Some(wait) => Err(wait.into()),
+        None => Ok(()),
+    }
+}
+
 /// For a task that knows its guest `by_name`, the wait for a VM that has none because it is being restored.
 pub(super) async fn restoring(pve: &Pve<'_>, guest: &Guest, by_name: bool) -> Result<Option<Wait>> {
     if !by_name || !guest.name().is_empty() || guest.lock().is_some() || guest.is_foreseen() {
@@ -89,24 +98,25 @@ pub(super) async fn restoring(pve: &Pve<'_>, guest: &Guest, by_name: bool) -> Re
     // The restore may have ended since the guest was read.
     let is_nameless =
         matches!(pve.guest(guest.vmid).await?, Found::Guest(now) if now.name().is_empty());
-    Ok((!is_nameless).then_some(wait))
+    if is_nameless {
+        return Ok(None);
+    }
+    Ok(Some(wait))
 }
 
 /// The containers beside `clone` that are locked as a clone's source is, with no task working on them.
 async fn stranded_sources(pve: &Pve<'_>, clone: &Guest) -> Result<Vec<Vmid>> {
     let mut stranded = Vec::new();
-    if clone.kind == GuestKind::Container {
-        let listed = pve
-            .query(&format!("/nodes/{}/lxc", clone.node), &[])
-            .await?;
-        let locked = listed
-            .as_array()
-            .into_iter()
-            .flatten()
-            .filter(|entry| entry["lock"] == "disk");
-        for vmid in locked.filter_map(|entry| pvbook_pve::text(&entry["vmid"])?.parse().ok()) {
-            let tasks = pve.running_tasks(&clone.node, Some(vmid)).await?;
-            stranded.extend((!tasks.iter().any(|kind| is_work(kind))).then_some(vmid));
+    if clone.kind != GuestKind::Container {
+        return Ok(stranded);
+    }
+    for (vmid, listed) in pve.read(GuestsOnNode(&clone.node, clone.kind)).await? {
+        if listed.lock.as_deref() != Some("disk") {
+            continue;
+        }
+        let tasks = pve.running_tasks(&clone.node, Some(vmid)).await?;
+        if !tasks.iter().any(|task_type| is_work(task_type)) {
+            stranded.push(vmid);
         }
     }
     Ok(stranded)
@@ -130,5 +140,6 @@ pub(super) async fn hidden(pve: &Pve<'_>, vmid: Vmid) -> Result<Wait> {
     ))
     .help(format!(
         "choose a free id, or grant VM.Audit on /vms/{vmid}"
-    )))
+    ))
+    .at("vmid"))
 }

@@ -10,15 +10,17 @@ pub(crate) mod password_hash;
 mod seek;
 pub(crate) mod volumes;
 
-use pvbook_converge::{Error, Found, Guest, GuestKind, Observer, Pve, Report, Result, Selector};
+use pvbook_converge::{
+    AtArgument, Error, Found, Guest, GuestKind, Observer, Pve, Report, Result, Selector,
+};
 use pvbook_pve::Vmid;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 pub(crate) use consent::{check_no_other_user, check_unprotected};
 pub(crate) use differences::{placement_differences, pool_of, storage_differences};
-pub(crate) use ha::{FOLLOW_UP, check_ha, follow_up, ha_id, wait_for_ha_manager};
-pub(crate) use locks::is_being_created;
+pub(crate) use ha::{FOLLOW_UP, check_ha, follow_up, wait_for_ha_manager};
+pub(crate) use locks::{is_being_created, wait_until_idle};
 pub(crate) use pvbook_cluster::guest::marker::{Description, Marker};
 pub(crate) use seek::{CreationTarget, claim_id, seek};
 
@@ -47,10 +49,18 @@ pub(crate) struct Search<'a> {
 }
 
 impl GuestSelector {
+    /// For a task that makes its guest: refuses a `name` that PVE would.
+    pub fn check_name(&self) -> Result<()> {
+        match &self.name {
+            Some(name) => check_name(name),
+            None => Ok(()),
+        }
+    }
+
     pub async fn search<'a>(&self, observer: &'a Observer, kind: GuestKind) -> Result<Search<'a>> {
         let pve = observer.pve()?;
         if let Some(node) = self.node.as_deref().filter(|node| *node != AUTO) {
-            pve.node(node).await?;
+            pve.node(node).await.at("node")?;
         }
         let selector = pve.selector(kind, self.vmid, self.name.as_deref(), self.node.as_deref())?;
         Ok(Search {
@@ -97,7 +107,8 @@ impl Search<'_> {
                 several.len(),
                 first.name()
             ))
-            .help("say which one is meant with `vmid`")),
+            .help("say which one is meant with `vmid`")
+            .at("name")),
         }
     }
 
@@ -148,7 +159,7 @@ impl Search<'_> {
         }
         let unfinished = is_being_created(&guest) || guest.lock() == Some("destroyed");
         if !(unfinished && guest.name().is_empty() && guest.kind == self.selector.kind) {
-            self.recognise(&guest)?;
+            self.check_is_meant(&guest)?;
         }
         if unfinished {
             return Err(locks::unfinished(&self.pve, &guest).await?.into());
@@ -156,7 +167,7 @@ impl Search<'_> {
         Ok(Some(guest))
     }
 
-    fn recognise(&self, guest: &Guest) -> Result<()> {
+    fn check_is_meant(&self, guest: &Guest) -> Result<()> {
         let wanted = &self.selector;
         let refusal = |why: String| Error::failed(format!("{why}; nothing was changed"));
         if guest.kind != wanted.kind {
@@ -165,7 +176,8 @@ impl Search<'_> {
                 guest.vmid,
                 wanted.kind.noun()
             ))
-            .help("VMs and containers share their ids; choose a free one"));
+            .help("VMs and containers share their ids; choose a free one")
+            .at("vmid"));
         }
         if guest.is_foreseen()
             && wanted
@@ -177,7 +189,8 @@ impl Search<'_> {
             return Err(Error::setup(format!(
                 "{wanted} would have the id of {guest}, which this play also makes"
             ))
-            .help("give each its own id"));
+            .help("give each its own id")
+            .at("vmid"));
         }
         let known = |name: &String| {
             name == guest.name() || self.former_name.as_deref() == Some(guest.name())
@@ -187,9 +200,8 @@ impl Search<'_> {
                 "id {} belongs to {guest} on {}, not to `{name}`",
                 guest.vmid, guest.node
             ))
-            .help(
-                "choose a free id, give the guest's own `name`, or rename it with `rename_from`",
-            ));
+            .help("choose a free id, give the guest's own `name`, or rename it with `rename_from`")
+            .at("vmid"));
         }
         if guest.is_template() && !self.allow_template {
             return Err(refusal(format!("{guest} is a template"))
@@ -206,9 +218,11 @@ impl Search<'_> {
             .as_deref()
             .and_then(|name| self.pve.similar_name(name));
         match (self.selector.vmid, similar) {
-            (None, Some(name)) => error.help(format!("did you mean `{name}`?")),
-            (None, None) => error.help("a guest is seen only with VM.Audit on it"),
-            (Some(_), _) => error,
+            (None, Some(name)) => error.help(format!("did you mean `{name}`?")).at("name"),
+            (None, None) => error
+                .help("a guest is seen only with VM.Audit on it")
+                .at("name"),
+            (Some(_), _) => error.at("vmid"),
         }
     }
 
@@ -236,5 +250,6 @@ pub(crate) fn check_name(name: &str) -> Result<()> {
     Err(Error::invalid(format!(
         "{name:?} is not a valid guest name: PVE takes letters, digits, inner hyphens and dots"
     ))
-    .help("rename the host, or give the task a `name`"))
+    .help("rename the host, or give the task a `name`")
+    .at("name"))
 }

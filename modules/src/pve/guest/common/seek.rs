@@ -34,7 +34,7 @@ pub(crate) async fn seek(
     if matches!(found, Found::Absent) && search.selector.vmid.is_none() && source != Some(&name) {
         found = converted(search, &name).await?;
     }
-    let sought = match (search.check_identity(found).await?, vmid) {
+    let target = match (search.check_identity(found).await?, vmid) {
         (None, None) => return Err(search.absent()),
         (None, Some(vmid)) => CreationTarget::Absent(vmid),
         (Some(guest), _) => {
@@ -43,13 +43,13 @@ pub(crate) async fn seek(
                 Some(_) => claim::resolve(search, &guest).await?,
                 None => claim::settle(search, &guest).await?,
             };
-            first.map(Box::new).map_or(
-                CreationTarget::Present(Box::new(guest)),
-                CreationTarget::Unsettled,
-            )
+            match first {
+                Some(plan) => CreationTarget::Unsettled(Box::new(plan)),
+                None => CreationTarget::Present(Box::new(guest)),
+            }
         }
     };
-    Ok((name, sought))
+    Ok((name, target))
 }
 
 /// The template that an earlier run's guest has become. A search by name passes templates over, so without this
@@ -75,10 +75,10 @@ async fn converted(search: &Search<'_>, name: &str) -> Result<Found> {
 
 /// Has the step that writes `guest` hold its id, which is the task's own or else `automatic`.
 pub(crate) fn claim_id(step: Step, guest: &Guest, automatic: bool) -> Step {
-    match automatic {
-        true => step
-            .allocates(guest.vmid)
-            .exclusive(format!("the name {}", guest.name())),
-        false => step.on_guest_despite_lock(guest.vmid),
+    if automatic {
+        step.allocates(guest.vmid)
+            .exclusive(format!("the name {}", guest.name()))
+    } else {
+        step.on_guest_despite_lock(guest.vmid)
     }
 }

@@ -7,23 +7,14 @@ use crate::pve::guest::drive::Drive;
 
 /// Every drive, every `unusedN`, and every drive that a pending change is about to take out of its slot.
 pub(crate) fn in_config(guest: &Guest) -> Result<Vec<Drive>> {
-    let mut in_effect = guest.clone();
-    for (key, value) in &guest.pending {
-        in_effect
-            .config
-            .extend(value.clone().map(|value| (key.clone(), value)));
-    }
     let mut drives = Drive::all(guest)?;
-    let mut others = Drive::all(&in_effect)?;
+    let mut others = Drive::all_in_effect(guest)?;
     for (slot, value) in guest
         .config
         .iter()
         .filter(|(key, _)| key.starts_with("unused"))
     {
-        others.push(Drive {
-            slot: slot.clone(),
-            props: Props::parse(slot, value)?,
-        });
+        others.push(Drive::new(slot, Props::parse(slot, value)?));
     }
     for other in others {
         if !drives.iter().any(|drive| drive.volume() == other.volume()) {

@@ -1,21 +1,16 @@
-//! `ct_create`: a container from a system archive, in one request that carries its settings and its marker.
+//! `ct_create`: a container from a system archive.
 
 use pvbook_converge::{
-    Change, Diff, Error, Guest, GuestKind, Module, Observer, Plan, Pve, Report, Result, Spec,
-    closest,
+    AtArgument, Blame, Error, Guest, GuestKind, Module, Observer, Plan, Pve, Result, Spec, closest,
 };
-use pvbook_pve::{NodeName, Request, Version, Vmid, VolumeId};
+use pvbook_pve::{NodeName, Version, Vmid, VolumeId};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::login::{self, Login};
-use crate::pve::guest::common::claim::Claim;
-use crate::pve::guest::common::{
-    AUTO, CreationTarget, GuestSelector, Marker, Search, check_name, seek,
-};
-use crate::pve::guest::creation;
-use crate::pve::guest::place;
-use crate::pve::guest::settings::{Context, CtSettings, Settings, Update, origin, public_keys};
+use crate::pve::guest::common::{CreationTarget, GuestSelector, Marker, Search, seek};
+use crate::pve::guest::creation::{self, Creation, Observed};
+use crate::pve::guest::settings::{Context, CtSettings, Update, origin, public_keys};
 use crate::pve::storage_content::{Content, StorageContent};
 
 pub(super) static SPEC: Spec = Spec::pve::<CtCreate>("ct_create")
@@ -42,63 +37,49 @@ pub(super) static SPEC: Spec = Spec::pve::<CtCreate>("ct_create")
 /// running container, over SSH to its node; until that can be done, every run reports it as unfinished. Without a `vmid`
 /// it gets the lowest free one, and is found again by its name and pvbook's marker. It is not started.
 #[derive(Deserialize, JsonSchema)]
-struct CtCreate {
+pub(crate) struct CtCreate {
     #[serde(flatten)]
-    guest: GuestSelector,
+    pub guest: GuestSelector,
     /// The archive, as `STORAGE:vztmpl/FILE`. It must be on the container's node.
-    ostemplate: String,
+    pub ostemplate: String,
     /// The storage for volumes that are given only a size. Without `rootfs`, the root volume has 4G there.
-    storage: Option<String>,
+    pub storage: Option<String>,
     /// Map its root to an ordinary user of the host; true by default. It cannot be changed later.
-    unprivileged: Option<bool>,
+    pub unprivileged: Option<bool>,
     /// Its root password, of at least 5 characters.
     #[schemars(extend("writeOnly" = true))]
-    password: Option<String>,
+    pub password: Option<String>,
     /// Its root's public keys. They replace those that an earlier run gave it; keys that were added otherwise stay.
     #[schemars(extend("x-aliases" = ["sshkeys", "ssh-public-keys"]))]
-    ssh_public_keys: Option<Keys>,
+    pub ssh_public_keys: Option<Keys>,
     /// A pool for the container to join.
-    pool: Option<String>,
+    pub pool: Option<String>,
     /// A name that the container may still have. It is then renamed to `name`.
-    rename_from: Option<String>,
+    pub rename_from: Option<String>,
     /// Let the container have become a template since it was made.
     #[serde(default)]
-    allow_template: bool,
+    pub allow_template: bool,
     #[serde(flatten)]
-    settings: CtSettings,
+    pub settings: CtSettings,
 }
 
 /// A key's comment or options may hold a comma, so text is never split as a list would be.
 #[derive(Deserialize, JsonSchema)]
 #[serde(untagged)]
-enum Keys {
+pub(crate) enum Keys {
     Text(String),
     List(Vec<String>),
 }
 
-enum Observed {
-    Absent(Box<Creation>),
-    Unsettled(Box<Plan>),
-    /// The write to the config, if any is due, and warnings for the arguments that it cannot apply.
-    Present(Box<Update>, Vec<String>),
-    OtherLogin(Box<Change>),
-}
-
-struct Creation {
-    guest: Guest,
-    update: Update,
-    automatic: bool,
-    /// From 9.0 on, a privileged container takes a right of its own.
-    needs_sys_modify: bool,
-}
-
 impl CtCreate {
     fn login(&self) -> Result<Login<'_>> {
-        let keys = match &self.ssh_public_keys {
-            Some(Keys::Text(text)) => Some(public_keys("ssh_public_keys", text)?),
-            Some(Keys::List(list)) => Some(public_keys("ssh_public_keys", &list.join("\n"))?),
+        let text = match &self.ssh_public_keys {
+            Some(Keys::Text(text)) => Some(text.clone()),
+            Some(Keys::List(list)) => Some(list.join("\n")),
             None => None,
         };
+        let keys = text.map(|text| public_keys("ssh_public_keys", &text));
+        let keys = keys.transpose().at("ssh_public_keys")?;
         Ok(Login {
             keys,
             password: self.password.as_deref(),
@@ -115,6 +96,7 @@ impl CtCreate {
                     self.ostemplate
                 ))
                 .help("to copy a container that is a template, use `ct_clone`")
+                .at("ostemplate")
             })
     }
 
@@ -122,101 +104,82 @@ impl CtCreate {
     async fn check_archive(&self, pve: &Pve<'_>, node: &NodeName) -> Result<()> {
         let archive = self.archive()?;
         let file = archive.name().trim_start_matches("vztmpl/");
-        let storage_content =
-            StorageContent::open(pve, node, archive.storage(), Content::Vztmpl).await?;
+        let storage_content = StorageContent::open(pve, node, archive.storage(), Content::Vztmpl)
+            .await
+            .at("ostemplate")?;
         if storage_content.find(pve, file).await?.is_some() {
             return Ok(());
         }
         let names = storage_content.names(pve, storage_content.files()).await?;
-        let guess = closest(file, names.iter().map(String::as_str));
-        let guess = guess.map(|name| format!("did you mean `{}`? ", storage_content.volid(name)));
-        Err(
-            Error::setup(format!("node {node} has no archive {archive}")).help(format!(
-                "{}`storage_file` downloads or uploads one",
-                guess.unwrap_or_default()
-            )),
-        )
-    }
-
-    async fn node(&self, search: &Search<'_>, name: &str, settings: &Settings) -> Result<NodeName> {
-        if search.selector.node.as_deref() != Some(AUTO) {
-            return creation::node(search, name, settings).await;
+        let mut help = "`storage_file` downloads or uploads one".to_owned();
+        if let Some(meant) = closest(file, names.iter().map(String::as_str)) {
+            help = format!("did you mean `{}`? {help}", storage_content.volid(meant));
         }
-        let (mut holders, mut reasons) = (Vec::new(), Vec::new());
-        for node in place::eligible(&search.pve, None, settings).await? {
-            match self.check_archive(&search.pve, &node).await {
-                Ok(()) => holders.push(node),
-                Err(reason) => reasons.push((node, reason)),
-            }
-        }
-        if holders.is_empty() {
-            Error::on_nodes(reasons)?;
-        }
-        place::place_among(&search.pve, name, settings, None, &holders).await
+        let problem = format!("node {node} has no archive {archive}");
+        Err(Error::setup(problem).help(help).at("ostemplate"))
     }
 
     async fn creation(&self, search: &Search<'_>, vmid: Vmid, name: &str) -> Result<Creation> {
-        let Search {
-            observer,
-            pve,
-            selector,
-            ..
-        } = search;
-        pve.usable(vmid)?;
-        observer.pin(creation::MADE_HERE, || Ok(true.into()))?;
+        let (pve, pool) = (&search.pve, self.pool.as_deref());
+        creation::note_absent(search.observer)?;
         let settings = self.settings.for_creation(self.storage.as_deref())?;
-        let settings =
-            creation::first_settings(search, vmid, self.pool.as_deref(), settings).await?;
-        let mut guest = Guest::new(
-            GuestKind::Container,
-            vmid,
-            self.node(search, name, &settings).await?,
-        );
+        let settings = creation::first_settings(search, vmid, pool, settings).await?;
+        let has_archive = async |node: &NodeName| self.check_archive(pve, node).await;
+        let node = creation::node(search, name, &settings, has_archive).await?;
+        let problems = Vec::from_iter(self.check_archive(pve, &node).await.err());
+        let mut guest = Guest::new(GuestKind::Container, vmid, node);
         let privileged = self.unprivileged == Some(false);
-        guest.config.insert("hostname".into(), name.to_owned());
-        guest
-            .config
-            .extend((!privileged).then(|| ("unprivileged".to_owned(), "1".to_owned())));
-
-        let mut problems = Vec::from_iter(check_name(name).err());
-        problems.extend(self.check_archive(pve, &guest.node).await.err());
-        if let Some(pool) = &self.pool {
-            problems.extend(pve.pool(pool).await.err());
+        if !privileged {
+            guest.set("unprivileged", Some("1".to_owned()));
         }
-        let context = Context::observe(observer, pve, guest.clone(), &settings, false).await;
-        Error::all(problems.into_iter().chain(context.as_ref().err().cloned()))?;
-        let mut update = Update::new(context?, &settings);
-        let mut marker = Marker::made(vmid);
-        self.login()?.record(vmid, &mut marker);
-        (update.name, update.description.marker) = (Some(name.to_owned()), Some(marker));
-        let claim = Claim::first(search, &update.foresee()?, self.pool.as_deref()).await?;
-        update
-            .description
-            .set(Marker::CLAIM, claim.map(|claim| claim.word()));
-        origin::record(&mut update.description, origin::ARCHIVE, &self.ostemplate);
-        let needs_sys_modify = privileged && pve.version().await? >= Version::new(9, 0);
-        Ok(Creation {
-            guest,
-            update,
-            automatic: selector.vmid.is_none(),
-            needs_sys_modify,
-        })
+        let creation = Creation::of(search, guest, name, &settings, pool, problems).await?;
+        let mut creation = creation.with_first_claim(search).await?;
+        let login = self.login()?;
+        login.record(vmid, creation.description_mut());
+        origin::record(
+            creation.description_mut(),
+            origin::ARCHIVE,
+            &self.ostemplate,
+        );
+        // The default changed in 9.0, so `unprivileged` is always sent.
+        let request = creation.request.param("ostemplate", &self.ostemplate);
+        creation.request = login.add_to(request.param("unprivileged", u8::from(!privileged)));
+        creation.archive = Some(self.ostemplate.clone());
+        creation.needs_sys_modify = privileged && pve.version().await? >= Version::new(9, 0);
+        Ok(creation)
+    }
+
+    /// An error about a volume's storage belongs to `storage`, if the volume has it from there.
+    fn blame_storage(&self, mut error: Error) -> Error {
+        for problem in error.clone().split() {
+            let Blame { path, part } = problem.blame();
+            if let [slot, key] = path.as_slice()
+                && key == "storage"
+                && self.storage.is_some()
+                && *part == self.storage
+            {
+                error = error.renaming_argument(slot, "storage");
+            }
+        }
+        error
     }
 
     async fn existing(&self, search: &Search<'_>, guest: Guest, name: String) -> Result<Observed> {
         let Search { observer, pve, .. } = search;
+        let is_unprivileged = guest.get("unprivileged") == Some("1");
         if self
             .unprivileged
-            .is_some_and(|wanted| wanted != (guest.get("unprivileged") == Some("1")))
+            .is_some_and(|wanted| wanted != is_unprivileged)
         {
-            let is = if self.unprivileged == Some(true) {
-                "privileged"
-            } else {
+            let is = if is_unprivileged {
                 "unprivileged"
+            } else {
+                "privileged"
             };
             return Err(
                 Error::failed(format!("{guest} is {is}, which PVE cannot change"))
-                    .help("leave out `unprivileged`, or destroy the container and make it anew"),
+                    .help("leave out `unprivileged`, or destroy the container and make it anew")
+                    .at("unprivileged"),
             );
         }
         // PVE drops `lock: create` before it has set up the system inside, and fills in these two at the very end.
@@ -226,83 +189,43 @@ impl CtCreate {
         {
             return Err(wait.into());
         }
-        let (settings, renames) = (
-            self.settings.on_storage(self.storage.as_deref())?,
-            guest.name() != name,
-        );
-        let (login, vmid) = (self.login()?, guest.vmid);
-        let (records_login, warning) = match login.observe(observer, pve, &guest).await? {
-            login::State::Due(change) => return Ok(Observed::OtherLogin(change)),
-            login::State::Recorded => (false, None),
-            login::State::Unrecorded => (true, None),
-            login::State::Unapplied(warning) => (false, Some(warning)),
+        let login = self.login()?;
+        let login_state = match login.observe(observer, pve, &guest).await? {
+            login::State::Due(change) => {
+                return Ok(Observed::Unsettled(Box::new((*change).into())));
+            }
+            state => state,
         };
-        let mut warnings = creation::differences(
-            search,
-            &guest,
-            self.guest.node.as_deref(),
-            self.pool.as_deref(),
-        )
-        .await?;
-        warnings.extend(origin::other_archive(&guest, &self.ostemplate)?);
-        warnings.extend(warning);
-        let context =
-            Context::observe(observer, pve, guest, &settings, renames || records_login).await?;
+        let (node, pool) = (self.guest.node.as_deref(), self.pool.as_deref());
+        let mut warnings = creation::differences(search, &guest, node, pool).await?;
+        if let Some(warning) = origin::other_archive(&guest, &self.ostemplate)? {
+            warnings.push(warning);
+        }
+        let vmid = guest.vmid;
+        let records_login = matches!(login_state, login::State::Unrecorded);
+        let writes = records_login || guest.name() != name;
+        let settings = self.settings.on_storage(self.storage.as_deref())?;
+        let context = Context::observe(observer, pve, guest, &settings, writes).await?;
         let mut update = Update::new(context, &settings);
         update.name = Some(name);
-        if records_login {
-            login.record(
-                vmid,
+        let mut undone = None;
+        match login_state {
+            login::State::Unrecorded => {
                 update
                     .description
                     .marker
-                    .get_or_insert_with(|| Marker::new(vmid)),
-            );
+                    .get_or_insert_with(|| Marker::new(vmid));
+                login.record(vmid, &mut update.description);
+            }
+            login::State::Unapplied(warning) => undone = Some(warning),
+            login::State::Unverified(warning) => warnings.push(warning),
+            login::State::Recorded | login::State::Due(_) => {}
         }
-        Ok(Observed::Present(Box::new(update), warnings))
-    }
-
-    fn create(
-        &self,
-        Creation {
-            guest,
-            update,
-            automatic,
-            needs_sys_modify,
-        }: Creation,
-    ) -> Result<Plan> {
-        let Guest { vmid, node, .. } = &guest;
-        // The default changed in 9.0, so `unprivileged` is always sent.
-        let request = Request::post(format!("/nodes/{node}/lxc"))
-            .param("vmid", vmid)
-            .param("ostemplate", &self.ostemplate)
-            .param("unprivileged", u8::from(self.unprivileged != Some(false)));
-        let request = self
-            .pool
-            .iter()
-            .fold(request, |request, pool| request.param("pool", pool));
-        let mut request = self.password.iter().fold(request, |request, text| {
-            request.secret_param("password", text)
-        });
-        let keys = self.login()?.keys.unwrap_or_default();
-        if !keys.is_empty() {
-            request = request.param("ssh-public-keys", keys.join("\n") + "\n");
-        }
-        let (step, diffs) = update.creation(format!("create {guest} on {node}"), request)?;
-        let mut step = creation::claim(step, &guest, automatic, self.pool.as_deref());
-        if needs_sys_modify {
-            step = step.requires("/", "Sys.Modify");
-        }
-        let made = Diff::value(
-            "container",
-            None,
-            Some(format!("{guest} on {node}, from {}", self.ostemplate)),
-        );
-        Ok(Change::new(Report::about(guest.subject()))
-            .step(step)
-            .diff(made)
-            .diffs(diffs)
-            .into())
+        Ok(Observed::Present {
+            update: Box::new(update),
+            warnings,
+            undone,
+        })
     }
 }
 
@@ -310,42 +233,41 @@ impl Module for CtCreate {
     type Observed = Observed;
 
     fn check(&self) -> Result<()> {
-        let short = self
+        let mut checks = vec![
+            self.guest.check_name(),
+            self.archive().map(drop),
+            self.login().map(drop),
+        ];
+        if self
             .password
             .as_ref()
-            .is_some_and(|password| password.chars().count() < 5);
-        let problems = [
-            self.guest
-                .name
-                .as_deref()
-                .and_then(|name| check_name(name).err()),
-            self.archive().err(),
-            self.login().err(),
-            short.then(|| Error::invalid("`password` takes at least 5 characters")),
-        ];
-        Error::all(problems.into_iter().flatten())
+            .is_some_and(|password| password.chars().count() < 5)
+        {
+            checks.push(Err(Error::invalid(
+                "`password` takes at least 5 characters",
+            )
+            .at("password")));
+        }
+        Error::all(checks.into_iter().filter_map(Result::err))
     }
 
     async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {
         let mut search = self.guest.search(observer, GuestKind::Container).await?;
         search.former_name.clone_from(&self.rename_from);
         search.allow_template = self.allow_template;
-        let (name, sought) = seek(&search, None).await?;
-        Ok(match sought {
+        let (name, target) = seek(&search, None).await?;
+        let observed = match target {
             CreationTarget::Absent(vmid) => {
-                Observed::Absent(Box::new(self.creation(&search, vmid, &name).await?))
+                let creation = self.creation(&search, vmid, &name).await;
+                creation.map(|creation| Observed::Absent(Box::new(creation)))
             }
-            CreationTarget::Unsettled(plan) => Observed::Unsettled(plan),
-            CreationTarget::Present(guest) => self.existing(&search, *guest, name).await?,
-        })
+            CreationTarget::Unsettled(plan) => Ok(Observed::Unsettled(plan)),
+            CreationTarget::Present(guest) => self.existing(&search, *guest, name).await,
+        };
+        observed.map_err(|error| self.blame_storage(error))
     }
 
     fn plan(&self, observed: Self::Observed) -> Result<Plan> {
-        match observed {
-            Observed::Absent(creation) => self.create(*creation),
-            Observed::Unsettled(plan) => Ok(*plan),
-            Observed::Present(update, warnings) => update.plan(|report| report.warn_all(warnings)),
-            Observed::OtherLogin(change) => Ok((*change).into()),
-        }
+        observed.plan()
     }
 }

@@ -5,12 +5,12 @@
 
 use pvbook_cluster::sha256;
 use pvbook_converge::{
-    Change, Diff, Effect, ErrorKind, Guest, Observer, Pve, Report, Result, Step, UNFINISHED,
+    Change, Diff, Effect, ErrorKind, Guest, Observer, Pve, Report, Result, Step,
 };
-use pvbook_pve::{Vmid, sshkeys};
+use pvbook_pve::{Request, Vmid, sshkeys};
 use pvbook_remote::{Script, quote};
 
-use crate::pve::guest::common::{Description, Marker};
+use crate::pve::guest::common::Description;
 use crate::pve::guest::settings::password;
 
 const KEYS: &str = "ssh_public_keys";
@@ -34,8 +34,10 @@ pub(super) enum State {
     /// It holds in the container, and the marker has yet to say so.
     Unrecorded,
     Due(Box<Change>),
-    /// The container cannot be entered; this is the warning.
+    /// The container has another login, and cannot be entered. This is the warning.
     Unapplied(String),
+    /// The marker does not say which login it has, and it cannot be entered.
+    Unverified(String),
 }
 
 impl Login<'_> {
@@ -61,9 +63,21 @@ impl Login<'_> {
         hashes
     }
 
-    pub fn record(&self, vmid: Vmid, marker: &mut Marker) {
+    /// Adds the hashes to the description's marker.
+    pub fn record(&self, vmid: Vmid, description: &mut Description) {
         for (argument, hash) in self.hashes(vmid) {
-            marker.set(&field(argument), Some(hash));
+            description.set(&field(argument), Some(hash));
+        }
+    }
+
+    /// Adds the login to the request that creates the container.
+    pub(super) fn add_to(&self, mut request: Request) -> Request {
+        if let Some(password) = self.password {
+            request = request.secret_param("password", password);
+        }
+        match self.keys.as_deref() {
+            None | Some([]) => request,
+            Some(keys) => request.param("ssh-public-keys", keys.join("\n") + "\n"),
         }
     }
 
@@ -104,15 +118,15 @@ impl Login<'_> {
             let arguments = differing.join("` and `");
             let way = format!("with `pct exec` over SSH to {}, but {why}", guest.node);
             // A container that has no hash in its marker may well have the task's login.
-            State::Unapplied(if known {
-                format!(
-                    "{UNFINISHED}{guest} does not have the task's `{arguments}`, and its old login still works; pvbook sets it {way}"
-                )
+            if known {
+                State::Unapplied(format!(
+                    "{guest} does not have the task's `{arguments}`, and its old login still works; pvbook sets it {way}"
+                ))
             } else {
-                format!(
+                State::Unverified(format!(
                     "{guest} may not have the task's `{arguments}`; pvbook compares it once {way}"
-                )
-            })
+                ))
+            }
         };
         let power = pve.power(guest).await?;
         if !power.running || power.foreseen {
@@ -162,6 +176,7 @@ impl Login<'_> {
         // The script holds the password, so it travels on standard input and not among a process's arguments.
         let run = Script::new(pct_exec(guest, "script=$(cat); eval \"$script\"")).stdin(script);
         let step = Step::node_script(LABEL, &guest.node, run, Effect::update_guest(guest.clone()))
+            // `pct exec` takes no notice of a lock.
             .on_guest_despite_lock(guest.vmid);
         Ok(State::Due(Box::new(
             Change::new(Report::about(guest.subject()))

@@ -5,8 +5,8 @@
 
 mod clone;
 mod config;
-mod convert;
-mod create;
+pub(crate) mod convert;
+pub(crate) mod create;
 pub(crate) mod login;
 mod resize;
 

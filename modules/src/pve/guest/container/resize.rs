@@ -1,7 +1,8 @@
 //! `ct_resize`
 
-use pvbook_converge::{Error, Guest, GuestKind, Json, Module, Observer, Plan, Pve, Result, Spec};
-use pvbook_pve::{DiskSize, segment};
+use pvbook_cluster::guest::PveTask;
+use pvbook_converge::{Error, Guest, GuestKind, Module, Observer, Plan, Pve, Result, Spec};
+use pvbook_pve::DiskSize;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -63,37 +64,22 @@ async fn logged_failure(
     guest: &Guest,
     label: &str,
 ) -> Result<Option<String>> {
-    let tasks = format!("/nodes/{}/tasks", guest.node);
-    let upid = match observer.done(label) {
-        Some(done) => done.reply,
+    let task = if let Some(done) = observer.done(label) {
+        let upid = done.reply.as_str().and_then(|upid| upid.parse().ok());
+        upid.map(|upid| PveTask { upid, end: None })
+    } else if observer.uncertain(label) {
         // The reply that named the task was lost, so it is the latest of its kind.
-        None if observer.uncertain(label) => {
-            let filter = [
-                ("vmid", &*guest.vmid.to_string()),
-                ("typefilter", "resize"),
-                ("source", "all"),
-                ("limit", "1"),
-            ];
-            pve.query(&tasks, &filter)
-                .await?
-                .pointer("/0/upid")
-                .cloned()
-                .unwrap_or_default()
-        }
-        None => Json::Null,
+        let tasks = pve.task_history(&guest.node, guest.vmid, "resize").await?;
+        tasks.into_iter().next()
+    } else {
+        None
     };
-    let Some(upid) = upid.as_str() else {
+    let Some(task) = task else {
         return Ok(None);
     };
-    let log = pve
-        .query(&format!("{tasks}/{}/log", segment(upid)), &[("limit", "0")])
-        .await?;
-    let mut lines = log
-        .as_array()
-        .into_iter()
-        .flatten()
-        .filter_map(|line| line.get("t")?.as_str());
-    Ok(lines
+    let log = task.log(pve).await?;
+    Ok(log
+        .iter()
         .find_map(|line| line.strip_prefix(FAILURE))
         .map(str::to_owned))
 }
@@ -105,7 +91,8 @@ impl Module for CtResize {
         match self.disk.as_deref().filter(|disk| !is_mount(disk)) {
             Some(disk) => Err(
                 Error::invalid(format!("{disk:?} is not a container's volume"))
-                    .help("give rootfs, or a mount point such as mp0"),
+                    .help("give rootfs, or a mount point such as mp0")
+                    .at("disk"),
             ),
             None => Ok(()),
         }
@@ -126,8 +113,12 @@ impl Module for CtResize {
         }
         if is_noted || !pve.may(&guest.acl(), "VM.Config.Options").await? {
             let reason = reason.unwrap_or_else(|| "see the log of its last resize task".to_owned());
-            return Err(Error::failed(format!("{disk} of {guest} has grown to {size}, but its file system has not: {reason}"))
-                .help("mend the cause, then ask for a slightly larger `size`: PVE grows the file system only along with the volume"));
+            let problem = format!(
+                "{disk} of {guest} has grown to {size}, but its file system has not: {reason}"
+            );
+            let help = "mend the cause, then ask for a slightly larger `size`: \
+                        PVE grows the file system only along with the volume";
+            return Err(Error::failed(problem).help(help));
         }
         let context =
             Context::observe(observer, &pve, guest.clone(), &Settings::default(), true).await?;

@@ -10,7 +10,6 @@ use pvbook_pve::Request;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-pub(crate) use self::losses::grants_on;
 use super::drive::Drive;
 use super::power::Verb;
 use super::{NAME, NODE, VMID};

@@ -8,13 +8,15 @@ use pvbook_pve::Request;
 
 use super::{Format, VmDisk};
 use crate::pve::guest::common::{Search, check_no_other_user};
-use crate::pve::guest::drive::{Drive, check_format, format_of, left_behind};
+use crate::pve::guest::drive::{Drive, VolumeNames, check_format, format_of, left_behind};
 
 const SOURCE: &str = "volume before the move";
 
 pub(super) struct Relocation {
     drive: Drive,
     storage: Storage,
+    /// The drive once it has been moved.
+    moved: Drive,
 }
 
 fn label(slot: &str, storage: &str) -> String {
@@ -116,14 +118,21 @@ impl Relocation {
             check_source_may_go(pve, guest, drive).await?;
         }
         search.observer.pin(SOURCE, || Ok(drive.volume().into()))?;
+        let storages = std::slice::from_ref(&storage);
+        let mut names = VolumeNames::observe(search.observer, pve, guest, storages).await?;
         Ok(Some(Self {
+            moved: names.copy(drive.clone(), id, task.format.map(Format::word))?,
             drive: drive.clone(),
             storage,
         }))
     }
 
     pub fn plan(self, task: &VmDisk, guest: &Guest) -> Result<Plan> {
-        let Self { drive, storage } = self;
+        let Self {
+            drive,
+            storage,
+            moved,
+        } = self;
         let slot = &drive.slot;
         let format = task.format.map(Format::word);
         let mut request = Request::post(guest.path("/move_disk"))
@@ -139,8 +148,6 @@ impl Relocation {
         if let Some(digest) = &guest.digest {
             request = request.param("digest", digest);
         }
-        let mut moved = drive.clone().foreseen(guest.vmid, &storage.id, format)?;
-        moved.props.set("format", format.unwrap_or_default())?;
         let mut after = guest.clone();
         after.config.insert(slot.clone(), moved.props.to_string());
         if task.keep_source {

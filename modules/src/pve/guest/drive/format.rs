@@ -1,5 +1,6 @@
 //! The formats of disk images, and which storages hold them.
 
+use pvbook_cluster::objects::STORAGES;
 use pvbook_converge::{Error, Pve, Result, Storage};
 use pvbook_pve::flag;
 use schemars::JsonSchema;
@@ -16,6 +17,8 @@ pub(crate) enum Format {
 }
 
 impl Format {
+    const ALL: [Self; 3] = [Self::Raw, Self::Qcow2, Self::Vmdk];
+
     pub fn word(self) -> &'static str {
         match self {
             Self::Raw => "raw",
@@ -25,39 +28,97 @@ impl Format {
     }
 }
 
-pub(crate) fn format_of(drive: &Drive) -> &str {
-    drive
-        .props
-        .get("format")
-        .or(drive.image_format())
-        .unwrap_or("raw")
+/// The types of storage on which a template's disks become base volumes, which clones can link to.
+const LINKABLE: [&str; 9] = [
+    "dir",
+    "nfs",
+    "cifs",
+    "glusterfs",
+    "btrfs",
+    "lvmthin",
+    "zfspool",
+    "zfs",
+    "rbd",
+];
+
+pub(crate) fn has_base_volumes(storage: &Storage) -> bool {
+    LINKABLE.contains(&storage.kind.as_str())
 }
 
-/// A move to a storage that lacks the format would quietly end in another.
+/// Whether the storage keeps disks as image files, in any [`Format`].
+pub(crate) fn holds_images(storage: &Storage) -> bool {
+    matches!(storage.kind.as_str(), "dir" | "nfs" | "cifs" | "glusterfs")
+}
+
+pub(crate) fn format_of(drive: &Drive) -> &str {
+    drive.props.get("format").unwrap_or(drive.format())
+}
+
+/// The formats in which a storage makes disks (pve-storage, `get_formats` in Plugin.pm and LVMPlugin.pm).
+#[derive(Debug, Clone)]
+pub(super) struct Formats {
+    valid: &'static [Format],
+    pub default: Format,
+}
+
+impl Formats {
+    /// Those of a storage of this type whose definition changes nothing about them.
+    pub fn usual(storage: &Storage) -> Self {
+        let valid: &[Format] = if holds_images(storage) {
+            &Format::ALL
+        } else {
+            &[Format::Raw]
+        };
+        Self {
+            valid,
+            default: Format::Raw,
+        }
+    }
+
+    pub async fn read(pve: &Pve<'_>, storage: &Storage) -> Result<Self> {
+        let mut formats = Self::usual(storage);
+        if !holds_images(storage) && storage.kind != "lvm" {
+            return Ok(formats);
+        }
+        let Some(definition) = pve.cached_object(STORAGES, &storage.id).await? else {
+            return Ok(formats);
+        };
+        if holds_images(storage) {
+            let chosen = definition["format"].as_str();
+            formats.default = formats.resolve(chosen);
+        } else if flag(&definition["snapshot-as-volume-chain"]) {
+            formats.valid = &[Format::Raw, Format::Qcow2];
+            formats.default = Format::Qcow2;
+        }
+        Ok(formats)
+    }
+
+    /// PVE falls back to the default for a format that the storage lacks (pve-storage, `resolve_format_hint`).
+    pub fn resolve(&self, hint: Option<&str>) -> Format {
+        let wanted = self.valid.iter().find(|format| Some(format.word()) == hint);
+        wanted.copied().unwrap_or(self.default)
+    }
+}
+
+/// Refuses a format that the storage lacks, as PVE would use another without a word.
 pub(crate) async fn check_format(pve: &Pve<'_>, storage: &Storage, format: Format) -> Result<()> {
     let Storage { id, kind, .. } = storage;
-    let holds = match kind.as_str() {
-        _ if format == Format::Raw => return Ok(()),
-        "lvm" if is_volume_chain(pve, id).await? => match format {
-            Format::Qcow2 => return Ok(()),
-            _ => "raw and qcow2",
-        },
-        "lvm" | "lvmthin" | "rbd" | "zfspool" | "zfs" | "btrfs" | "iscsi" | "iscsidirect" => "raw",
-        _ => return Ok(()),
-    };
+    let is_restricted = matches!(
+        kind.as_str(),
+        "lvm" | "lvmthin" | "rbd" | "zfspool" | "zfs" | "btrfs" | "iscsi" | "iscsidirect"
+    );
+    if format == Format::Raw || !is_restricted {
+        return Ok(());
+    }
+    let valid = Formats::read(pve, storage).await?.valid;
+    if valid.contains(&format) {
+        return Ok(());
+    }
+    let words: Vec<&str> = valid.iter().map(|format| format.word()).collect();
     Err(Error::setup(format!(
-        "storage `{id}`, of type {kind}, holds only {holds} disks, not {}",
+        "storage `{id}`, of type {kind}, holds only {} disks, not {}",
+        words.join(" and "),
         format.word()
     ))
     .help("leave `format` out"))
-}
-
-async fn is_volume_chain(pve: &Pve<'_>, id: &str) -> Result<bool> {
-    let definitions = pve.shared("/storage", &[]).await?;
-    let own = definitions
-        .as_array()
-        .into_iter()
-        .flatten()
-        .find(|definition| definition["storage"] == id);
-    Ok(own.is_some_and(|definition| flag(&definition["snapshot-as-volume-chain"])))
 }

@@ -1,14 +1,20 @@
 //! The drives in a VM's config, and the mounts in a container's.
 
-mod forecast;
 mod format;
+mod names;
+mod unused;
 
-use pvbook_converge::{Error, Guest, Result};
+use pvbook_cluster::volume::owner_of;
+use pvbook_converge::{Error, Guest, Pve, Result};
 use pvbook_pve::props::Props;
 use pvbook_pve::{DiskSize, NodeName, Vmid};
 
-pub(crate) use forecast::{apply_pending, keep_unused};
-pub(crate) use format::{Format, check_format, format_of};
+pub(crate) use format::{Format, check_format, format_of, has_base_volumes, holds_images};
+pub(crate) use names::{VolumeNames, has_stand_in};
+pub(crate) use unused::{apply_pending, keep_unused};
+
+/// Storages round a size up, LVM by the most.
+pub(crate) const ROUNDING: u64 = 4 << 20;
 
 /// Each bus, with its number of slots.
 const BUSES: [(&str, u8); 6] = [
@@ -22,24 +28,24 @@ const BUSES: [(&str, u8); 6] = [
 
 /// The bus of a config key such as `scsi0`, if it is a drive's slot.
 pub(crate) fn bus(slot: &str) -> Option<&'static str> {
-    let is = |(bus, slots): &&(&str, u8)| {
-        (0..*slots).any(|index| slot.strip_prefix(bus) == Some(&index.to_string()))
-    };
-    BUSES
-        .iter()
-        .filter(|(bus, _)| slot.starts_with(bus))
-        .find(is)
-        .map(|(bus, _)| *bus)
+    for (bus, slots) in BUSES {
+        if index_of(slot, bus).is_some_and(|index| index < slots) {
+            return Some(bus);
+        }
+    }
+    None
+}
+
+/// The 2 of `scsi2`. PVE takes no other spelling of it, such as `scsi02`.
+fn index_of(slot: &str, family: &str) -> Option<u8> {
+    let digits = slot.strip_prefix(family)?;
+    let index: u8 = digits.parse().ok()?;
+    (index.to_string() == digits).then_some(index)
 }
 
 /// Whether a config key is one of a container's volumes.
 pub(crate) fn is_mount(slot: &str) -> bool {
-    let index = slot.strip_prefix("mp");
-    slot == "rootfs"
-        || index.is_some_and(|text| {
-            text.parse::<u8>()
-                .is_ok_and(|index| index.to_string() == text)
-        })
+    slot == "rootfs" || index_of(slot, "mp").is_some()
 }
 
 #[derive(Debug, Clone)]
@@ -49,6 +55,13 @@ pub(crate) struct Drive {
 }
 
 impl Drive {
+    pub fn new(slot: &str, props: Props) -> Self {
+        Self {
+            slot: slot.to_owned(),
+            props,
+        }
+    }
+
     pub fn at(guest: &Guest, slot: &str) -> Result<Option<Self>> {
         let Some(value) = guest
             .get(slot)
@@ -128,12 +141,51 @@ impl Drive {
 
     /// The guest whose id is in the volume's name.
     pub fn owner(&self) -> Option<Vmid> {
-        let (kind, rest) = self.volume().rsplit([':', '/']).next()?.split_once('-')?;
-        rest.split_once('-')
-            .filter(|_| matches!(kind, "vm" | "base" | "subvol"))?
-            .0
-            .parse()
-            .ok()
+        self.storage()?;
+        owner_of(self.volume())
+    }
+
+    /// The drive once its volume is a template's base volume (pve-storage, each plugin's `create_base`).
+    pub fn into_base(mut self) -> Result<Self> {
+        let volume = self.volume();
+        let (place, name) = volume.split_at(volume.rfind([':', '/']).map_or(0, |end| end + 1));
+        let base = match name.split_once('-') {
+            Some(("vm", rest)) => format!("{place}base-{rest}"),
+            Some(("subvol", rest)) => format!("{place}basevol-{rest}"),
+            _ => return Ok(self),
+        };
+        self.props.set("file", &base)?;
+        Ok(self)
+    }
+
+    pub fn is_base(&self) -> bool {
+        let name = self.volume().rsplit([':', '/']).next().unwrap_or_default();
+        name.starts_with("base")
+    }
+
+    /// The volume's size as its storage gives it, unless it is missing or the login may not read it.
+    pub async fn stored_size(&self, pve: &Pve<'_>, guest: &Guest) -> Result<Option<DiskSize>> {
+        stored_size(pve, &guest.node, self.volume()).await
+    }
+}
+
+/// The size of a guest's disk, unless it is missing or the login may not read it. Using a volume does not take the
+/// right to read it.
+pub(crate) async fn stored_size(
+    pve: &Pve<'_>,
+    node: &NodeName,
+    volid: &str,
+) -> Result<Option<DiskSize>> {
+    if volid.starts_with('/') || !volid.contains(':') {
+        return Ok(None);
+    }
+    match pve.volume(node, volid).await {
+        Ok(lookup) => {
+            let bytes = lookup.found().and_then(|volume| volume.size);
+            Ok(bytes.map(DiskSize::from_bytes))
+        }
+        Err(error) if error.is_forbidden() => Ok(None),
+        Err(error) => Err(error),
     }
 }
 

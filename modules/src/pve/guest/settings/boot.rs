@@ -5,7 +5,6 @@ use pvbook_pve::props::Props;
 use pvbook_pve::tags;
 
 use super::compare::Edit;
-use super::keys::Form;
 use crate::pve::guest::drive::Drive;
 
 pub(crate) const KEY: &str = "boot";
@@ -25,7 +24,10 @@ fn devices(setting: Option<&str>) -> Vec<String> {
 }
 
 fn value(order: &[String]) -> Option<String> {
-    (!order.is_empty()).then(|| format!("order={}", order.join(";")))
+    if order.is_empty() {
+        return None;
+    }
+    Some(format!("order={}", order.join(";")))
 }
 
 /// What PVE makes of the order `before` when it gets these edits.
@@ -36,14 +38,10 @@ fn edited(before: &[String], edits: &[Edit]) -> Vec<String> {
             .iter()
             .any(|edit| edit.name == *device && edit.new.is_none())
     });
-    for edit in edits.iter().filter(|edit| edit.key.form == Form::Drive) {
-        let drive = edit.new_props().map(|props| Drive {
-            slot: edit.name.clone(),
-            props,
-        });
-        let is_medium = drive.is_some_and(|drive| drive.is_cdrom() && !drive.is_cloud_init());
-        if is_medium && !after.is_empty() && !after.contains(&edit.name) {
-            after.push(edit.name.clone());
+    for drive in edits.iter().filter_map(Edit::new_drive) {
+        let is_medium = drive.is_cdrom() && !drive.is_cloud_init();
+        if is_medium && !after.is_empty() && !after.contains(&drive.slot) {
+            after.push(drive.slot);
         }
     }
     after
@@ -53,8 +51,41 @@ fn edited(before: &[String], edits: &[Edit]) -> Vec<String> {
 pub(super) fn side_effect(guest: &Guest, edits: &[Edit]) -> Option<Diff> {
     let before = order(guest);
     let after = edited(&before, edits);
-    let stands = after == before || edits.iter().any(|edit| edit.name == KEY);
-    (!stands).then(|| Diff::value(KEY, value(&before), value(&after)))
+    if edits.iter().any(|edit| edit.name == KEY) {
+        return None;
+    }
+    change(&before, &after)
+}
+
+fn change(before: &[String], after: &[String]) -> Option<Diff> {
+    if after == before {
+        return None;
+    }
+    Some(Diff::value(KEY, value(before), value(after)))
+}
+
+/// The setting that PVE gives a new VM that has none: its first disk, CD-ROM and NIC, or else a space (qemu-server,
+/// `get_default_bootdevices` and `print_bootorder`).
+pub(super) fn default_for(guest: &Guest) -> Result<String> {
+    let mut drives = Vec::new();
+    for bus in ["ide", "scsi", "virtio", "sata"] {
+        for index in 0..31 {
+            if let Some(drive) = Drive::at(guest, &format!("{bus}{index}"))? {
+                drives.push(drive);
+            }
+        }
+    }
+    let mut order = Vec::new();
+    for is_cdrom in [false, true] {
+        if let Some(drive) = drives.iter().find(|drive| drive.is_cdrom() == is_cdrom) {
+            order.push(drive.slot.clone());
+        }
+    }
+    let mut nics = (0..32).map(|index| format!("net{index}"));
+    if let Some(nic) = nics.find(|nic| guest.get(nic).is_some()) {
+        order.push(nic);
+    }
+    Ok(value(&order).unwrap_or_else(|| " ".to_owned()))
 }
 
 /// The removal of `bootdisk` that comes with writing an order.
@@ -76,12 +107,15 @@ pub(super) fn drops_bootdisk(guest: &Guest, edits: &[Edit]) -> Option<Diff> {
 pub(super) fn overwritten(guest: &Guest, edits: &[Edit]) -> Option<String> {
     let in_effect = devices(guest.pending.get(KEY)?.as_deref());
     let after = edited(&in_effect, edits);
-    (after != in_effect).then(|| value(&after).unwrap_or_default())
+    if after == in_effect {
+        return None;
+    }
+    Some(value(&after).unwrap_or_default())
 }
 
 /// Whether the pending order is the one in effect, apart from the devices that are `named`.
 pub(super) fn differs_only_by(guest: &Guest, named: impl Fn(&str) -> bool) -> bool {
-    let (mut pending, mut in_effect) = (order(guest), devices(super::in_effect(guest, KEY)));
+    let (mut pending, mut in_effect) = (order(guest), devices(guest.in_effect(KEY)));
     let has_other_devices = pending.len() != in_effect.len();
     pending.retain(|device| !named(device));
     in_effect.retain(|device| !named(device));
@@ -93,10 +127,7 @@ pub(super) fn check_devices(guest: &Guest, boot: &Props, edits: &[Edit]) -> Resu
     for device in tags::split(boot.get("order").unwrap_or_default()) {
         let exists = match edits.iter().find(|edit| edit.name == device) {
             Some(edit) => edit.new.is_some(),
-            None => guest
-                .get(device)
-                .or(super::in_effect(guest, device))
-                .is_some(),
+            None => guest.get(device).or(guest.in_effect(device)).is_some(),
         };
         // A VM that is being made may get the device from a later task.
         if !exists && guest.origin.is_some() {
@@ -116,15 +147,12 @@ pub(crate) fn without(guest: &Guest, slot: &str) -> Option<Diff> {
         .filter(|device| *device != slot)
         .cloned()
         .collect::<Vec<_>>();
-    (after != before).then(|| Diff::value(KEY, value(&before), value(&after)))
+    change(&before, &after)
 }
 
 /// Gives a forecast's `guest` the order that `change` ends with.
 pub(crate) fn foresee(guest: &mut Guest, change: &Diff) {
-    guest.config.shift_remove(KEY);
-    guest
-        .config
-        .extend(change.after.clone().map(|order| (KEY.to_owned(), order)));
+    guest.set(KEY, change.after.clone());
 }
 
 /// Whether PVE appends `slot` to the order when it gets a CD-ROM.

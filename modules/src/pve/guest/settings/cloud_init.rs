@@ -28,10 +28,7 @@ impl Context {
         }
         let mut after = self.guest.clone();
         for edit in &self.edits {
-            match &edit.new {
-                Some(value) => after.config.insert(edit.name.clone(), value.clone()),
-                None => after.config.shift_remove(&edit.name),
-            };
+            after.set(&edit.name, edit.new.clone());
         }
         let mut problems = Vec::new();
         for part in ["user", "network"] {
@@ -42,20 +39,18 @@ impl Context {
             if inputs::snippet(&self.guest, part).is_some() {
                 void.retain(|key| settings.values.contains_key(*key));
             }
-            if !void.is_empty() {
-                problems.push(delivery::voided(
-                    &after,
-                    &format!("`cicustom` {part}="),
-                    part,
-                    &void,
-                ));
+            if void.is_empty() {
+                continue;
             }
+            let error = delivery::voided(&after, &format!("`cicustom` {part}="), part, &void);
+            let given = void.iter().find(|key| settings.values.contains_key(**key));
+            problems.push(settings.blame(given.unwrap_or(&"cicustom"), error));
         }
         if settings.values.contains_key("cicustom") && after.get("citype") == Some("opennebula") {
             let error = Error::setup(
                 "PVE reads no snippet of `cicustom` for a VM with `citype: opennebula`",
             );
-            problems.push(error.help("set `citype: nocloud`"));
+            problems.push(error.help("set `citype: nocloud`").at("cicustom"));
         }
         Error::all(problems)
     }
@@ -179,7 +174,7 @@ impl Update {
             guest,
             description,
             power,
-            unused,
+            never_booted,
             ..
         } = &self.context;
         let keys = self.changed_keys();
@@ -192,8 +187,8 @@ impl Update {
             .collect();
         let new_identity = parts.contains(&"user") || parts.contains(&"network");
         // A stopped VM with no record may be a clone that an interrupted run did not get to start.
-        let has_booted =
-            power.running || (!unused && description.marker.as_ref().is_some_and(inputs::recorded));
+        let has_booted = power.running
+            || (!never_booted && description.marker.as_ref().is_some_and(inputs::recorded));
         let candidates = [
             (Obstacle::NoDrive, sets_data),
             (

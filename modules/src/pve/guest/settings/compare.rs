@@ -1,13 +1,12 @@
 //! Which settings differ from a guest's config, by meaning rather than by spelling.
 
-use std::collections::BTreeSet;
-
-use pvbook_converge::{Diff, Error, Guest, GuestKind, Result};
+use pvbook_converge::{Diff, Error, Guest, GuestKind, Result, UNKNOWN};
 use pvbook_pve::props::Props;
 use pvbook_pve::{sshkeys, tags};
 
 use super::keys::{Form, Key};
-use super::{Settings, Wanted, drives, in_effect, password, refusals, slots, windows};
+use super::{Settings, Wanted, drives, password, refusals, slots, windows};
+use crate::pve::guest::cloud_init::isos;
 use crate::pve::guest::common::Description;
 use crate::pve::guest::drive::Drive;
 
@@ -23,7 +22,7 @@ pub(super) struct Edit {
 
 impl Edit {
     /// An edit that is shown as one value replacing another.
-    fn whole(name: &str, key: &'static Key, old: Option<&str>, new: Option<&str>) -> Self {
+    pub fn whole(name: &str, key: &'static Key, old: Option<&str>, new: Option<&str>) -> Self {
         let diff = Diff::value(
             name,
             old.map(|old| shown(key, old)),
@@ -43,17 +42,26 @@ impl Edit {
         Props::parse(&self.name, self.new.as_deref()?).ok()
     }
 
+    /// The drive that it writes, if the key is a drive's.
+    pub fn new_drive(&self) -> Option<Drive> {
+        let props = self.new_props().filter(|_| self.key.form == Form::Drive)?;
+        Some(Drive::new(&self.name, props))
+    }
+
     /// Whether it puts a new disk in the place of one that is there.
     pub fn replaces_disk(&self) -> bool {
-        let Some(props) = self.new_props().filter(|_| self.key.form == Form::Drive) else {
-            return false;
-        };
         self.old.is_some()
-            && drives::allocation(&Drive {
-                slot: self.name.clone(),
-                props,
-            })
-            .is_some()
+            && self
+                .new_drive()
+                .is_some_and(|drive| drives::allocation(&drive).is_some())
+    }
+
+    /// Whether it gives a part of a property string another value.
+    pub fn changes(&self, part: &str) -> bool {
+        match (self.old_props(), self.new_props()) {
+            (Some(old), Some(new)) => old.get(part) != new.get(part),
+            _ => true,
+        }
     }
 
     pub fn old_props(&self) -> Option<Props> {
@@ -89,11 +97,13 @@ pub(super) fn edits(
         .filter(|name| *name != "description")
     {
         match comparison.edit(name) {
-            Ok(edit) => edits.extend(edit),
-            Err(problem) => problems.push(problem),
+            Ok(Some(edit)) => edits.push(edit),
+            Ok(None) => {}
+            Err(problem) => problems.push(settings.blame(name, problem)),
         }
     }
-    Error::all(problems).map(|()| (edits, comparison.warnings))
+    Error::all(problems)?;
+    Ok((edits, comparison.warnings))
 }
 
 impl Settings {
@@ -157,15 +167,23 @@ impl Comparison<'_> {
             }
         }
         match settings.values.get(name).map(|(_, wanted)| wanted) {
-            Some(Wanted::Plain(new)) => Ok(old
-                .is_none_or(|old| !self.same(key, old, new))
-                .then(|| whole(Some(new)))),
+            Some(Wanted::Plain(new)) => match old {
+                Some(old) if self.same(key, old, new) => Ok(None),
+                // PVE reads these two out of a new container's system, and may well find what the task gives.
+                Some(UNKNOWN) if matches!(name, "ostype" | "arch") => Err(Error::undetermined(
+                    format!("which `{name}` {guest} would have is not known"),
+                )),
+                _ => Ok(Some(whole(Some(new)))),
+            },
             Some(Wanted::Password(new)) => {
                 let holds = known
                     .password
                     .as_ref()
                     .is_some_and(|stored| password::matches(new.expose(), stored));
-                Ok((!holds).then(|| whole(Some(new.expose()))))
+                if holds {
+                    return Ok(None);
+                }
+                Ok(Some(whole(Some(new.expose()))))
             }
             Some(Wanted::Props(wanted)) if key.form == Form::Drive && settings.replaces_disks => {
                 slots::check_merged(guest, name, &Props::new(name), wanted)?;
@@ -194,7 +212,7 @@ impl Comparison<'_> {
         let old = guest.get(name);
         // A device whose removal is pending is kept as it is, with its volume or its MAC address.
         let is_device = key.form == Form::Drive || key.name == "net";
-        let base = old.or(in_effect(guest, name).filter(|_| is_device));
+        let base = old.or(guest.in_effect(name).filter(|_| is_device));
         let before = Props::parse(name, base.unwrap_or_default())?;
         if name == windows::MACHINE
             && self.settings.leaves_windows(guest)
@@ -211,7 +229,7 @@ impl Comparison<'_> {
         } else if name == "smbios1" {
             refusals::check_smbios(guest, &before, &wanted, &after)?;
         }
-        let new = (!after.is_empty()).then(|| after.to_string());
+        let new = Some(after.to_string()).filter(|text| !text.is_empty());
         let mut edit = Edit::whole(name, key, old, new.as_deref());
         if old.is_some()
             && new.is_some()
@@ -224,15 +242,10 @@ impl Comparison<'_> {
 
     fn same(&self, key: &Key, old: &str, new: &str) -> bool {
         match key.form {
-            Form::Tags if self.known.tags_keep_case => tags_are_identical(old, new),
+            Form::Tags if self.known.tags_keep_case => super::tags::are_identical(old, new),
             Form::Tags => tags::set(old) == tags::set(new),
             // An ISO from `cloudinit_iso` quotes the keys, so a colon in a comment does no harm there.
-            Form::SshKeys
-                if matches!(
-                    crate::pve::guest::cloud_init::isos::attached(self.guest),
-                    Ok(Some(_))
-                ) =>
-            {
+            Form::SshKeys if matches!(isos::attached(self.guest), Ok(Some(_))) => {
                 let stored: Option<Vec<_>> = sshkeys::decode(old)
                     .iter()
                     .map(|key| sshkeys::as_yaml_text(key))
@@ -248,11 +261,6 @@ impl Comparison<'_> {
             _ => old == new,
         }
     }
-}
-
-/// Equal even in their case.
-pub(super) fn tags_are_identical(old: &str, new: &str) -> bool {
-    tags::split(old).collect::<BTreeSet<_>>() == tags::split(new).collect()
 }
 
 fn merged(
@@ -299,7 +307,9 @@ fn part_diffs(name: &str, before: &Props, after: &Props) -> Vec<Diff> {
         .collect::<indexmap::IndexSet<_>>();
     let changed = parts
         .into_iter()
-        .filter(|part| before.get(part) != after.get(part));
+        .filter(|part| before.get(part) != after.get(part))
+        // PVE notes the size of a CD-ROM's medium, which is no setting and goes with the medium.
+        .filter(|part| *part != "size" || before.get("file") == after.get("file"));
     let side = |props: &Props, part| props.get(part).map(str::to_owned);
     changed
         .map(|part| {

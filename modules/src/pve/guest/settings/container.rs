@@ -9,7 +9,7 @@ use serde::Deserialize;
 use super::compare::Edit;
 use super::drives::GIB;
 use super::keys::Form;
-use super::{Settings, Wanted, in_effect};
+use super::{Settings, Wanted};
 use crate::pve::guest::drive::Drive;
 
 const AT_ONCE: &[&str] = &[
@@ -40,10 +40,7 @@ impl CtSettings {
             else {
                 continue;
             };
-            let mount = Drive {
-                slot: slot.clone(),
-                props: props.clone(),
-            };
+            let mount = Drive::new(slot, props.clone());
             if let Some(size) = mount.size().filter(|_| mount.volume().is_empty()) {
                 props.remove("size");
                 props.set(
@@ -63,6 +60,7 @@ impl CtSettings {
             let storage = storage.ok_or_else(|| {
                 Error::invalid("a new container needs a storage for its root volume")
                     .help("give `storage`, or `rootfs: { storage: local-lvm, size: 8G }`")
+                    .at("rootfs")
             })?;
             root.set("volume", &format!("{storage}:4"))?;
             let given = Map::from_iter([("rootfs".to_owned(), root.to_string().into())]);
@@ -107,7 +105,7 @@ pub(super) fn parts(family: &str) -> &'static str {
 
 /// Whether PVE applies the edit to a running container, rather than keeping it for the next start.
 pub(super) fn hot_plugs(guest: &Guest, edit: &Edit) -> bool {
-    let added = matches!(edit.key.name, "mp" | "dev") && in_effect(guest, &edit.name).is_none();
+    let added = matches!(edit.key.name, "mp" | "dev") && guest.in_effect(&edit.name).is_none();
     // PVE's pattern for a NIC that it can unplug takes one digit only.
     let stays_plugged =
         edit.key.name == "net" && edit.new.is_none() && edit.name.len() > "net9".len();
@@ -124,13 +122,15 @@ pub(super) fn restricted_features(privileged: bool, edit: &Edit) -> Option<Error
         others.remove("nesting");
         others
     });
-    let what = match privileged {
-        true => "the `features` of a privileged container",
-        false if old.same_meaning(&new) => return None,
-        false => "`features` other than `nesting`",
+    let what = if privileged {
+        "the `features` of a privileged container"
+    } else if old.same_meaning(&new) {
+        return None;
+    } else {
+        "`features` other than `nesting`"
     };
-    Some(
-        Error::invalid(format!("only root@pam may change {what}; a token is never root"))
-            .help("set them on a template to clone, or log in with `pve_user: root@pam` and `pve_password`"),
-    )
+    let problem = format!("only root@pam may change {what}; a token is never root");
+    let help =
+        "set them on a template to clone, or log in with `pve_user: root@pam` and `pve_password`";
+    Some(Error::invalid(problem).help(help))
 }

@@ -1,6 +1,6 @@
 //! A drive setting as a task gives it, put into the form that PVE stores.
 
-use pvbook_converge::{Error, Guest, Json, Result};
+use pvbook_converge::{Error, Json, Result};
 use pvbook_pve::props::Props;
 use pvbook_pve::{DiskSize, segment, text};
 
@@ -90,10 +90,7 @@ pub(super) fn parse(slot: &str, value: &Json) -> Result<Props> {
     {
         props.set("media", "cdrom")?;
     }
-    let drive = Drive {
-        slot: slot.to_owned(),
-        props,
-    };
+    let drive = Drive::new(slot, props);
     refuse_rewritten(&drive)?;
     Ok(drive.props)
 }
@@ -173,28 +170,4 @@ pub(super) fn allocated_size(drive: &Drive) -> Option<DiskSize> {
 
 pub(super) fn allocates(drive: &Drive) -> bool {
     allocation(drive).is_some() || drive.volume().ends_with(":cloudinit")
-}
-
-/// A drive as PVE would show it once it is allocated.
-pub(super) fn foreseen(guest: &Guest, drive: Drive) -> Result<Props> {
-    let Some(storage) = drive
-        .storage()
-        .filter(|_| allocates(&drive))
-        .map(str::to_owned)
-    else {
-        return Ok(drive.props);
-    };
-    let size = allocation(&drive)
-        .filter(|gib| *gib > 0.0)
-        .map(|gib| DiskSize::from_bytes((gib * GIB) as u64));
-    let mut drive = drive.foreseen(guest.vmid, &storage, None)?;
-    drive.props.remove("import-from");
-    drive.props.set(
-        "size",
-        &size.map(|size| size.to_string()).unwrap_or_default(),
-    )?;
-    if drive.is_cloud_init() {
-        drive.props.set("media", "cdrom")?;
-    }
-    Ok(drive.props)
 }

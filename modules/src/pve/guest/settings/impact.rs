@@ -29,24 +29,17 @@ const FIXED_WHILE_ATTACHED: &[&str] = &[
     "aio", "cache", "discard", "iothread", "product", "queues", "ro", "ssd", "vendor",
 ];
 
-/// The value that the running VM has for `name`.
-pub(crate) fn in_effect<'a>(guest: &'a Guest, name: &str) -> Option<&'a str> {
-    guest
-        .pending
-        .get(name)
-        .map_or(guest.get(name), Option::as_deref)
-}
-
 /// Whether PVE applies the edit to a running VM, rather than keeping it for the next start.
 pub(super) fn hot_plugs(guest: &Guest, edit: &Edit) -> bool {
     if guest.kind == GuestKind::Container {
         return super::container::hot_plugs(guest, edit);
     }
-    let hotplug = in_effect(guest, "hotplug")
+    let hotplug = guest
+        .in_effect("hotplug")
         .filter(|features| *features != "1")
         .unwrap_or("network,disk,usb");
     let allows = |feature| tags::split(hotplug).any(|allowed| allowed == feature);
-    let old = in_effect(guest, &edit.name);
+    let old = guest.in_effect(&edit.name);
     let both = old
         .and_then(|old| Props::parse(&edit.name, old).ok())
         .zip(edit.new_props());
@@ -81,12 +74,7 @@ pub(super) fn hot_plugs(guest: &Guest, edit: &Edit) -> bool {
         "efidisk0" | "tpmstate0" => false,
         bus if edit.key.form == Form::Drive => match &both {
             Some((old, _)) if !edit.replaces_disk() => {
-                Drive {
-                    slot: edit.name.clone(),
-                    props: old.clone(),
-                }
-                .is_cdrom()
-                    || keeps(FIXED_WHILE_ATTACHED)
+                Drive::new(&edit.name, old.clone()).is_cdrom() || keeps(FIXED_WHILE_ATTACHED)
             }
             _ => allows("disk") && matches!(bus, "scsi" | "virtio"),
         },

@@ -2,20 +2,25 @@
 //! them hold. Every module that changes a guest's config goes through here.
 
 pub(crate) mod boot;
+mod checks;
 mod cloud_init;
 mod compare;
 mod container;
 mod context;
 mod drives;
+mod forecast;
 mod impact;
 mod keys;
 pub(crate) mod origin;
 mod parse;
+mod parts;
 pub(crate) mod password;
 mod refusals;
+mod request;
 mod rights;
 mod slots;
 pub(crate) mod staged;
+mod tags;
 mod update;
 mod windows;
 
@@ -27,9 +32,9 @@ use pvbook_pve::props::Props;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+pub(crate) use checks::bridge;
 pub(crate) use container::CtSettings;
-pub(crate) use context::{Context, bridge};
-pub(crate) use impact::in_effect;
+pub(crate) use context::{Context, Stage};
 pub(crate) use parse::public_keys;
 pub(crate) use rights::host_device;
 pub(crate) use update::{Update, report};
@@ -66,17 +71,21 @@ impl Settings {
         };
         let mut problems = Vec::new();
         for (name, value) in given {
-            problems.extend(parse::add(&mut settings, &name, &value).err());
+            if let Err(problem) = parse::add(&mut settings, &name, &value) {
+                problems.push(problem.at(name));
+            }
         }
         for (name, part) in &settings.removals {
             let set = match (settings.values.get(name), part) {
                 (Some((_, Wanted::Props(props))), Some(part)) => props.get(part).is_some(),
                 (value, _) => value.is_some(),
             };
-            problems
-                .extend(set.then(|| Error::invalid(format!("`{name}` is both set and deleted"))));
+            if set {
+                problems.push(Error::invalid(format!("`{name}` is both set and deleted")).at(name));
+            }
         }
-        Error::all(problems).map(|()| settings)
+        Error::all(problems)?;
+        Ok(settings)
     }
 
     /// These settings, for a task that asks for new disks in the place of the old.
@@ -85,6 +94,10 @@ impl Settings {
             replaces_disks: true,
             ..self
         }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.values.is_empty() && self.removals.is_empty()
     }
 
     /// The kind of guest that they are for.
@@ -138,28 +151,41 @@ impl Settings {
             .collect()
     }
 
+    /// Blames the argument that sets or deletes the key.
+    fn blame(&self, name: &str, error: Error) -> Error {
+        if self.values.contains_key(name) {
+            error.at(name)
+        } else if self.removals.iter().any(|(removed, _)| removed == name) {
+            error.about(name).at("delete")
+        } else {
+            error
+        }
+    }
+
     /// Whether the guest is a Windows VM once these settings hold.
     fn leaves_windows(&self, guest: &Guest) -> bool {
-        match self.names().contains("ostype") {
-            true => windows::is_windows(self.text("ostype").as_deref()),
-            false => windows::is_windows(guest.get("ostype")),
+        if self.names().contains("ostype") {
+            windows::is_windows(self.text("ostype").as_deref())
+        } else {
+            windows::is_windows(guest.get("ostype"))
         }
     }
 
     pub fn adds_cloud_init_drive(&self) -> bool {
-        self.values.values().any(|(_, wanted)| {
-            matches!(wanted, Wanted::Props(props) if props.get("file").is_some_and(|file| file.ends_with(":cloudinit")))
+        self.values.values().any(|(_, wanted)| match wanted {
+            Wanted::Props(props) => props
+                .get("file")
+                .is_some_and(|file| file.ends_with(":cloudinit")),
+            _ => false,
         })
     }
 
+    /// The description that the task gives, which is empty if it deletes that.
     pub fn description(&self) -> Option<&str> {
         match self.values.get("description") {
             Some((_, Wanted::Plain(text))) => Some(text),
-            _ => self
-                .removals
-                .iter()
-                .any(|(name, _)| name == "description")
-                .then_some(""),
+            _ if self.names().contains("description") => Some(""),
+            _ => None,
         }
     }
 }

@@ -1,15 +1,14 @@
 //! What a guest or a disk was made from. PVE does not keep that, so the marker holds a hash of it, with which a later
 //! run compares its own arguments.
 
+use pvbook_cluster::sha256;
 use pvbook_converge::{Guest, Result};
 use pvbook_pve::DiskSize;
-use sha2::{Digest, Sha256};
 
 use super::compare::Edit;
 use super::drives;
 use super::keys::Form;
 use crate::pve::guest::common::Description;
-use crate::pve::guest::drive::Drive;
 
 /// The marker's field for the source of the disk at `slot`.
 pub(crate) fn import_field(slot: &str) -> String {
@@ -27,7 +26,7 @@ pub(super) fn was_made_with(guest: &Guest, slot: &str, size: DiskSize) -> Result
 }
 
 pub(super) fn fingerprint(source: &str) -> String {
-    format!("{:.12}", hex::encode(Sha256::digest(source)))
+    format!("{:.12}", sha256(source.as_bytes()))
 }
 
 /// Adds the field to the description's marker, if it has one.
@@ -49,10 +48,7 @@ pub(super) fn record_disks(description: &mut Description, edits: &[Edit]) {
         if edit.old.is_some() && edit.new.is_some() && !edit.replaces_disk() {
             continue;
         }
-        let drive = edit.new_props().map(|props| Drive {
-            slot: slot.clone(),
-            props,
-        });
+        let drive = edit.new_drive();
         let source = drive
             .as_ref()
             .and_then(|drive| drive.props.get("import-from"));
@@ -67,7 +63,10 @@ pub(crate) const ARCHIVE: &str = "from.ostemplate";
 
 /// The warning for a container that was unpacked from another archive.
 pub(crate) fn other_archive(guest: &Guest, archive: &str) -> Result<Option<String>> {
-    let warning =
-        format!("{guest} was made from an `ostemplate` other than {archive}, and is never rebuilt");
-    Ok(differs(guest, ARCHIVE, archive)?.then_some(warning))
+    if !differs(guest, ARCHIVE, archive)? {
+        return Ok(None);
+    }
+    Ok(Some(format!(
+        "{guest} was made from an `ostemplate` other than {archive}, and is never rebuilt"
+    )))
 }

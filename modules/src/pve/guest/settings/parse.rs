@@ -2,56 +2,50 @@
 
 use base64::Engine;
 use pvbook_converge::{Error, GuestKind, Json, Result, closest};
-use pvbook_pve::props::Props;
-use pvbook_pve::{DiskSize, Secret, VolumeId, boolean, number, sshkeys, tags, text};
+use pvbook_pve::{Secret, boolean, number, sshkeys, tags, text};
 
 use super::keys::{Form, Key};
-use super::{Settings, Wanted, container, drives, password};
+use super::{Settings, Wanted, drives, parts, password};
 use crate::pve::guest::common::Description;
+
+/// Parts that a device cannot be without.
+const REQUIRED_PARTS: [&str; 9] = [
+    "macaddr", "file", "hwaddr", "name", "mp", "volume", "model", "size", "media",
+];
+
+/// Reads one entry of `delete`: a key, or a part of one as in `net0.tag`.
+fn removal(kind: GuestKind, entry: &str) -> Result<(String, Option<String>)> {
+    let Some((name, part)) = entry.split_once('.') else {
+        key(kind, entry)?;
+        if kind == GuestKind::Container && matches!(entry, "memory" | "rootfs" | "ostype" | "arch")
+        {
+            return Err(Error::invalid(format!(
+                "a container cannot be without `{entry}`"
+            )));
+        }
+        return Ok((entry.to_owned(), None));
+    };
+    let key = key(kind, name)?;
+    // PVE gives a container's NIC its `type` back.
+    let is_required = REQUIRED_PARTS.contains(&part) || (key.name, part) == ("net", "type");
+    if is_required || !matches!(key.form, Form::Props | Form::Drive) {
+        return Err(Error::invalid(format!(
+            "`{entry}` cannot be deleted by itself"
+        )));
+    }
+    Ok((name.to_owned(), Some(part.to_owned())))
+}
 
 pub(super) fn add(settings: &mut Settings, name: &str, value: &Json) -> Result<()> {
     let kind = settings.kind;
     if name == "delete" {
-        for entry in words(name, value)?
+        let entries = words(name, value)?;
+        for entry in entries
             .split([',', ';', ' ', '\n'])
             .filter(|entry| !entry.is_empty())
         {
-            let (name, part) = entry
-                .split_once('.')
-                .map_or((entry, None), |(name, part)| (name, Some(part)));
-            let key = key(kind, name)?;
-            // PVE gives a container's NIC its `type` back.
-            let removable = matches!(key.form, Form::Props | Form::Drive)
-                && (key.name, part) != ("net", Some("type"))
-                && !matches!(
-                    part,
-                    Some(
-                        "macaddr"
-                            | "file"
-                            | "hwaddr"
-                            | "name"
-                            | "mp"
-                            | "volume"
-                            | "model"
-                            | "size"
-                            | "media"
-                    )
-                );
-            if part.is_some() && !removable {
-                return Err(Error::invalid(format!(
-                    "`{entry}` cannot be deleted by itself"
-                )));
-            }
-            if kind == GuestKind::Container
-                && matches!(entry, "memory" | "rootfs" | "ostype" | "arch")
-            {
-                return Err(Error::invalid(format!(
-                    "a container cannot be without `{entry}`"
-                )));
-            }
-            settings
-                .removals
-                .push((name.to_owned(), part.map(str::to_owned)));
+            let removal = removal(kind, entry).map_err(|error| error.about(entry))?;
+            settings.removals.push(removal);
         }
         return Ok(());
     }
@@ -72,16 +66,17 @@ pub(super) fn add(settings: &mut Settings, name: &str, value: &Json) -> Result<(
 
 fn key(kind: GuestKind, name: &str) -> Result<&'static Key> {
     if name.starts_with("unused") || name == "vmstate" {
-        return Err(Error::invalid(format!("`{name}` is no setting: PVE destroys its volume when it is deleted"))
-            .help("`vm_disk` with `state: absent` destroys a VM's unused disk; naming the volume in a free slot attaches it"));
+        let problem = format!("`{name}` is no setting: PVE destroys its volume when it is deleted");
+        let help = "`vm_disk` with `state: absent` destroys a VM's unused disk; \
+                    naming the volume in a free slot attaches it";
+        return Err(Error::invalid(problem).help(help));
     }
     Key::find(kind, name).ok_or_else(|| {
         let error = Error::invalid(format!("a {} has no setting `{name}`", kind.noun()));
-        closest(name, Key::names(kind))
-            .into_iter()
-            .fold(error, |error, key| {
-                error.help(format!("did you mean `{key}`?"))
-            })
+        match closest(name, Key::names(kind)) {
+            Some(meant) => error.help(format!("did you mean `{meant}`?")),
+            None => error,
+        }
     })
 }
 
@@ -102,7 +97,7 @@ fn read(kind: GuestKind, key: &Key, name: &str, value: &Json) -> Result<Wanted> 
         Form::Flag => {
             u8::from(value.as_bool().ok_or_else(|| expected("true or false"))?).to_string()
         }
-        // See `write_vm_config` in qemu-server.
+        // PVE turns `smp` into `sockets` when it writes the config (qemu-server, `write_vm_config`).
         Form::Count(_) if name == "smp" => {
             return Err(Error::invalid(
                 "PVE never stores `smp`: it ignores it, or sets `sockets` and drops `cores`",
@@ -116,7 +111,7 @@ fn read(kind: GuestKind, key: &Key, name: &str, value: &Json) -> Result<Wanted> 
                 .to_string()
         }
         Form::Mebibytes => {
-            let size = text(value).and_then(|size| mebibytes(&size));
+            let size = text(value).and_then(|size| parts::mebibytes(&size));
             size.ok_or_else(|| expected("MiB, or a size such as 1G"))?
                 .to_string()
         }
@@ -134,7 +129,7 @@ fn read(kind: GuestKind, key: &Key, name: &str, value: &Json) -> Result<Wanted> 
                 .map(str::trim)
                 .filter(|line| !line.contains(char::is_control));
             let line = line.ok_or_else(|| expected("one line of text"))?;
-            // See `check_type` in qemu-server.
+            // PVE strips a pair of double quotes when it reads the config (qemu-server, `check_type`).
             if kind == GuestKind::Vm
                 && line.len() > 1
                 && line.starts_with('"')
@@ -172,140 +167,17 @@ fn read(kind: GuestKind, key: &Key, name: &str, value: &Json) -> Result<Wanted> 
             let given = value
                 .as_str()
                 .ok_or_else(|| Error::invalid("`cipassword` takes text"))?;
-            return password::check(given).map(|()| Wanted::Password(Secret::new(given)));
+            password::check(given)?;
+            return Ok(Wanted::Password(Secret::new(given)));
         }
-        Form::Props => {
-            return props(kind, name, value)
-                .and_then(|props| spelt(kind, name, props))
-                .map(Wanted::Props);
-        }
+        Form::Props => return Ok(Wanted::Props(parts::parse(kind, name, value)?)),
         Form::Drive => {
-            return drives::parse(name, value)
-                .and_then(|props| spelt(kind, name, props))
-                .map(Wanted::Props);
+            let props = drives::parse(name, value)?;
+            parts::check_spelling(kind, name, &props)?;
+            return Ok(Wanted::Props(props));
         }
     };
     Ok(Wanted::Plain(plain))
-}
-
-fn mebibytes(size: &str) -> Option<u64> {
-    // Rounded down, a size in KiB could become the 0 that turns the thing off.
-    let with_unit = || {
-        size.parse::<DiskSize>()
-            .ok()
-            .map(DiskSize::bytes)
-            .filter(|bytes| !(1..1 << 20).contains(bytes))
-    };
-    size.trim()
-        .trim_end_matches(".0")
-        .parse()
-        .ok()
-        .or_else(|| with_unit().map(|bytes| bytes >> 20))
-}
-
-fn props(kind: GuestKind, name: &str, value: &Json) -> Result<Props> {
-    let memory = |given: &str| {
-        mebibytes(given).filter(|mib| *mib >= 16).ok_or_else(|| {
-            Error::invalid(format!(
-                "`memory` takes MiB from 16 up, or a size such as 4G, not {given:?}"
-            ))
-        })
-    };
-    // A decimal comma would be taken for the end of a part.
-    let has_comma = |given: &&str| name == "memory" && given.contains(',') && !given.contains('=');
-    value.as_str().filter(has_comma).map(memory).transpose()?;
-    let mut props = Props::from_json(name, value)?;
-    if let Some(given) = props.get("current").filter(|_| name == "memory") {
-        props.set("current", &memory(given)?.to_string())?;
-    }
-    for (part, value) in props.iter() {
-        let family = match (
-            kind,
-            name.trim_end_matches(|c: char| c.is_ascii_digit()),
-            part,
-        ) {
-            (GuestKind::Container, "net", "ip" | "ip6") if value == "manual" => continue,
-            // A container's NIC holds the addresses that a VM has in `ipconfig`.
-            (GuestKind::Container, "net", "ip" | "ip6" | "gw" | "gw6") => "ipconfig",
-            (_, family, _) => family,
-        };
-        let problem = match (family, part) {
-            ("cicustom", "user" | "network" | "meta" | "vendor") => {
-                let snippet = value
-                    .parse::<VolumeId>()
-                    .is_ok_and(|volume| volume.name().starts_with("snippets/"));
-                (!snippet).then_some("takes a snippet, as in local:snippets/vendor.yml")
-            }
-            ("cicustom", _) => Some("is not one of user, network, meta and vendor"),
-            ("ipconfig", "ip") => (value != "dhcp" && value.parse::<ipnet::Ipv4Net>().is_err())
-                .then_some("takes dhcp or an address with its prefix length, as in 192.0.2.10/24"),
-            ("ipconfig", "ip6") => (!matches!(value, "dhcp" | "auto")
-                && value.parse::<ipnet::Ipv6Net>().is_err())
-            .then_some(
-                "takes dhcp, auto or an address with its prefix length, as in 2001:db8::10/64",
-            ),
-            // PVE accepts the pair, and then gives the NIC no address at all.
-            ("ipconfig", "gw") if props.get("ip") == Some("dhcp") => Some("cannot go with ip=dhcp"),
-            ("ipconfig", "gw6") if matches!(props.get("ip6"), Some("dhcp" | "auto")) => {
-                Some("needs a static ip6")
-            }
-            ("ipconfig", "gw") => value
-                .parse::<std::net::Ipv4Addr>()
-                .is_err()
-                .then_some("takes an IPv4 address"),
-            ("ipconfig", "gw6") => value
-                .parse::<std::net::Ipv6Addr>()
-                .is_err()
-                .then_some("takes an IPv6 address"),
-            ("ipconfig", _) => Some("is not one of ip, gw, ip6 and gw6"),
-            ("boot", "legacy") if props.get("order").is_some() => {
-                Some("is dropped by PVE beside `order`")
-            }
-            ("net", "tag") => (!value
-                .parse()
-                .is_ok_and(|tag: u16| (1..=4094).contains(&tag)))
-            .then_some("takes a VLAN id from 1 to 4094"),
-            ("net", "macaddr" | "model") if kind == GuestKind::Container => {
-                Some("is a VM's; a container's NIC has a `name` and a `hwaddr`")
-            }
-            ("net", "macaddr" | "hwaddr") => (value
-                .split(':')
-                .map(|pair| hex::decode(pair).map(|byte| byte.len()))
-                .ne([Ok(1); 6]))
-            .then_some("takes a MAC address; in YAML, put it in quotes"),
-            _ => None,
-        };
-        if let Some(problem) = problem {
-            return Err(Error::invalid(format!(
-                "`{name}`: {part}={value}: `{part}` {problem}"
-            )));
-        }
-    }
-    Ok(props)
-}
-
-/// Refuses a part that is nearly a known one. Any other is left to PVE, as a later release may have added it.
-fn spelt(kind: GuestKind, name: &str, props: Props) -> Result<Props> {
-    let known = match name.trim_end_matches(|c: char| c.is_ascii_digit()) {
-        family if kind == GuestKind::Container => container::parts(family),
-        "net" => "bridge firewall link_down macaddr model mtu queues rate tag trunks",
-        "agent" => "enabled freeze-fs freeze-fs-on-backup fstrim_cloned_disks guest-fsfreeze type",
-        "ide" | "sata" | "scsi" | "virtio" => {
-            "backup cache discard file format import-from iothread media replicate serial shared size storage"
-        }
-        _ => "",
-    };
-    let known = || known.split_whitespace();
-    for (part, _) in props
-        .iter()
-        .filter(|(part, _)| !known().any(|word| word == *part))
-    {
-        if let Some(meant) = closest(part, known()) {
-            return Err(Error::invalid(format!("`{name}` has no part `{part}`"))
-                .help(format!("did you mean `{meant}`?")));
-        }
-    }
-    Ok(props)
 }
 
 /// The keys in a form that survives PVE's user data.

@@ -3,10 +3,9 @@
 
 pub(crate) use pvbook_cluster::guest::password::MASK;
 use pvbook_cluster::guest::password::StoredPassword;
-use pvbook_converge::{Effect, Error, Guest, Pve, Result, Step};
+use pvbook_converge::{Error, Guest, Pve, Result};
 use sha_crypt::{PasswordHashRef, PasswordHasher, PasswordVerifier, ShaCrypt};
 
-use super::in_effect;
 use super::windows::is_windows;
 pub(crate) use crate::pve::guest::common::password_hash::is_hash;
 
@@ -26,12 +25,6 @@ pub(super) fn check(given: &str) -> Result<()> {
         .help("give the plain password, or a SHA-512 hash: `password_hash('sha512', SALT)`"));
     }
     Ok(())
-}
-
-/// Has a forecast show `after`, whose config comes from a snapshot or a backup, where the password is not masked.
-pub(crate) fn predict(step: Step, mut after: Guest) -> Step {
-    after.mask_password();
-    step.effect(Effect::update_guest(after))
 }
 
 pub(crate) async fn stored(pve: &Pve<'_>, guest: &Guest) -> Result<Option<String>> {
@@ -74,7 +67,7 @@ pub(super) fn check_for_windows(guest: &Guest, running: bool, given: &str) -> Re
             "{guest} runs Windows, for which PVE would strip the spaces or double quotes around `cipassword`"
         )));
     }
-    if running && !is_windows(in_effect(guest, "ostype")) {
+    if running && !is_windows(guest.in_effect("ostype")) {
         return Err(Error::failed(format!(
             "PVE would hash `cipassword`, as {guest} is no Windows VM until its next start"
         ))

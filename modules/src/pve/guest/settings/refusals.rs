@@ -64,31 +64,22 @@ async fn check_drive(pve: &Pve<'_>, guest: &Guest, edit: &Edit, props: Props) ->
                 .help("leave it out"),
         );
     }
-    let drive = Drive {
-        slot: slot.clone(),
-        props,
-    };
+    let drive = Drive::new(slot, props);
     let attaches =
         old.is_empty() && drive.is_owned() && !drive.is_cdrom() && !drives::allocates(&drive);
-    // PVE itself checks that a VM's volume exists, but gives a container any name (pve-container, `rescan_volume`).
-    if !attaches || (guest.kind == GuestKind::Vm && drive.size().is_none()) {
-        return Ok(());
-    }
-    let volume = drive.volume();
-    match (drive.read_size(pve, guest).await, drive.size()) {
-        (Ok(Some(size)), Some(asked)) if size != asked => Err(Error::failed(format!(
-            "{volume} has {size}, not {asked}, and attaching it resizes nothing"
+    if attaches
+        && let Some(asked) = drive.size()
+        && let Some(size) = drive.stored_size(pve, guest).await?
+        && size != asked
+    {
+        return Err(Error::failed(format!(
+            "{} has {size}, not {asked}, and attaching it resizes nothing",
+            drive.volume()
         ))
-        .help("leave `size` out")),
-        // Attaching a volume does not need the right to read it.
-        (Err(error), _) if error.pve().and_then(pvbook_pve::Error::status) != Some(403) => {
-            Err(error.help(format!(
-                "{slot} of {guest} names the volume {volume}, which must exist on {}",
-                guest.node
-            )))
-        }
-        _ => Ok(()),
+        .help("leave `size` out")
+        .at("size"));
     }
+    Ok(())
 }
 
 /// One `base64` flag says how all of the SMBIOS texts are written, so a merge must not mix the two ways.

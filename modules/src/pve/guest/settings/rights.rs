@@ -56,10 +56,7 @@ pub(super) fn require(step: Step, guest: &Guest, edit: &Edit) -> Step {
     let drive = props
         .clone()
         .filter(|_| edit.key.form == Form::Drive)
-        .map(|props| Drive {
-            slot: edit.name.clone(),
-            props,
-        });
+        .map(|props| Drive::new(&edit.name, props));
     let any: &[&str] = match edit.key.right {
         Right::Disk if drive.as_ref().is_some_and(Drive::is_cdrom) => &["VM.Config.CDROM"],
         Right::Disk => &["VM.Config.Disk"],

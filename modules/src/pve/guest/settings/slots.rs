@@ -8,9 +8,9 @@ use pvbook_pve::DiskSize;
 use pvbook_pve::props::Props;
 
 use super::drives::{allocated_size, allocates, allocation};
-use super::{in_effect, origin};
-use crate::pve::guest::disk_resize::ROUNDING;
-use crate::pve::guest::drive::{Drive, is_mount};
+use super::origin;
+use crate::pve::guest::cloud_init::isos;
+use crate::pve::guest::drive::{Drive, ROUNDING, is_mount};
 
 /// The options that describe what PVE put into an EFI or TPM disk when it made it, each with its default. Changed
 /// later, they would only mislead PVE about the volume (qemu-server, `create_efidisk` and `get_ovmf_files`).
@@ -28,13 +28,8 @@ pub(super) fn resolve(
     wanted: &Props,
     warnings: &mut Vec<String>,
 ) -> Result<Option<Props>> {
-    let mut wanted = Drive {
-        slot: slot.to_owned(),
-        props: wanted.clone(),
-    };
-    if let Some(iso) =
-        crate::pve::guest::cloud_init::isos::attached(guest)?.filter(|_| wanted.is_cloud_init())
-    {
+    let mut wanted = Drive::new(slot, wanted.clone());
+    if let Some(iso) = isos::attached(guest)?.filter(|_| wanted.is_cloud_init()) {
         let why = format!(
             "{guest} gets its cloud-init data from the ISO at {}",
             iso.slot
@@ -52,13 +47,11 @@ pub(super) fn resolve(
         return Ok(None);
     }
     // A drive whose removal is pending still fills its slot.
-    let Some(present) = guest.get(slot).or(in_effect(guest, slot)) else {
-        return check_new(guest, &wanted).map(|()| Some(wanted.props));
+    let Some(present) = guest.get(slot).or(guest.in_effect(slot)) else {
+        check_new(guest, &wanted)?;
+        return Ok(Some(wanted.props));
     };
-    let present = Drive {
-        slot: slot.to_owned(),
-        props: Props::parse(slot, present)?,
-    };
+    let present = Drive::new(slot, Props::parse(slot, present)?);
     let asks_for_a_disk = allocation(&wanted).is_some() && !present.is_cdrom();
     if asks_for_a_disk || (wanted.is_cloud_init() && present.is_cloud_init()) {
         warnings.extend(creation_differences(guest, &wanted, &present)?);
@@ -194,8 +187,6 @@ fn creation_differences(guest: &Guest, wanted: &Drive, present: &Drive) -> Resul
     let format = present.format();
     if let Some(asked) = wanted.props.get("format")
         && asked != format
-        && !present.may_have_any_format()
-        && !(present.is_cloud_init() && guest.is_foreseen())
     {
         differences.push(format!(
             "{slot} of {guest} is {format}, not {asked}, and a setting converts nothing"
@@ -204,7 +195,9 @@ fn creation_differences(guest: &Guest, wanted: &Drive, present: &Drive) -> Resul
     if let Some(source) = wanted.props.get("import-from")
         && origin::differs(guest, &origin::import_field(slot), source)?
     {
-        differences.push(format!("{slot} of {guest} was imported from something other than {source}, and a setting never replaces a disk"));
+        differences.push(format!(
+            "{slot} of {guest} was imported from something other than {source}, and a setting never replaces a disk"
+        ));
     }
     Ok(differences)
 }
@@ -219,15 +212,17 @@ pub(super) fn check_merged(guest: &Guest, slot: &str, before: &Props, after: &Pr
         let kept = after.holds(option, made_with)
             || (after.get(option).is_none() && made_with == *default);
         if !kept {
-            return Err(Error::failed(format!("{slot} of {guest} was made with {option}={made_with}, and `{option}` cannot change in an existing volume"))
-                .help(format!("to start afresh, without the keys that it holds, detach it with `delete: {slot}` and then give its `storage` again")));
+            let problem = format!(
+                "{slot} of {guest} was made with {option}={made_with}, and `{option}` cannot change in an existing volume"
+            );
+            let help = format!(
+                "to start afresh, without the keys that it holds, detach it with `delete: {slot}` and then give its `storage` again"
+            );
+            return Err(Error::failed(problem).help(help).at(option));
         }
     }
-    let drive = Drive {
-        slot: slot.to_owned(),
-        props: after.clone(),
-    };
-    let is_known = drive.storage().is_some() && !allocates(&drive) && !drive.may_have_any_format();
+    let drive = Drive::new(slot, after.clone());
+    let is_known = drive.storage().is_some() && !allocates(&drive);
     if let Some(asked) = after
         .get("format")
         .filter(|asked| is_known && *asked != drive.format() && !before.holds("format", asked))

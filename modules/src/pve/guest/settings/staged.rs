@@ -4,7 +4,7 @@ use pvbook_converge::{Error, Guest, GuestKind, Json, Observer, Power, Pve, Resul
 use pvbook_pve::props::{Props, is_property_string};
 
 use super::compare::Edit;
-use super::{Settings, boot, in_effect, origin};
+use super::{Settings, boot, origin};
 use crate::pve::guest::cloud_init::restart;
 use crate::pve::guest::common::{Description, Marker};
 
@@ -41,7 +41,7 @@ fn comparable(key: &str, value: Option<&str>, ignored: &[&str]) -> Option<String
 /// The field's entry for a pending key. It hashes the value in effect and the pending one, so that it does not fit
 /// a change that someone else makes to the same key.
 fn entry(guest: &Guest, key: &str) -> String {
-    let old = comparable(key, in_effect(guest, key), &["size"]);
+    let old = comparable(key, guest.in_effect(key), &["size"]);
     let new = comparable(key, guest.get(key), CHOSEN_BY_PVE);
     format!(
         "{key}:{}",

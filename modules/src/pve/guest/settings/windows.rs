@@ -41,8 +41,13 @@ pub(super) fn pinning(guest: &Guest, edits: &[Edit]) -> Option<Diff> {
     {
         return None;
     }
-    let before = guest.get(MACHINE);
-    let mut machine = Props::parse(MACHINE, before.unwrap_or_default()).ok()?;
+    let before = guest.get(MACHINE).map(str::to_owned);
+    Some(Diff::value(MACHINE, before, Some(pinned_machine(guest)?)))
+}
+
+/// The guest's `machine` with the version that PVE would give it, unless it has one.
+pub(super) fn pinned_machine(guest: &Guest) -> Option<String> {
+    let mut machine = Props::parse(MACHINE, guest.get(MACHINE).unwrap_or_default()).ok()?;
     let usual = if guest.get("arch") == Some("aarch64") {
         "virt"
     } else {
@@ -50,9 +55,5 @@ pub(super) fn pinning(guest: &Guest, edits: &[Edit]) -> Option<Diff> {
     };
     let prefix = version_prefix(machine.get("type").unwrap_or(usual))?;
     machine.set("type", &format!("{prefix}{UNKNOWN}")).ok()?;
-    Some(Diff::value(
-        MACHINE,
-        before.map(str::to_owned),
-        Some(machine.to_string()),
-    ))
+    Some(machine.to_string())
 }

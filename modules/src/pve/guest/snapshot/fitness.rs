@@ -28,13 +28,10 @@ pub(super) async fn check(pve: &Pve<'_>, guest: &Guest) -> Result<()> {
                 .iter()
                 .find(|known| Some(&*known.id) == drive.storage()),
         );
-        // An LVM storage can be set up to make qcow2 volumes.
-        let unsure = drive.may_have_any_format()
-            || (volume.ends_with("-new.raw") && storage.is_some_and(|on| on.kind == "lvm"));
-        let may_be_qcow2 = guest.kind == GuestKind::Vm && (volume.ends_with(".qcow2") || unsure);
+        let is_qcow2 = guest.kind == GuestKind::Vm && volume.ends_with(".qcow2");
         let plain = storage
             .is_some_and(|on| matches!(&*on.kind, "dir" | "nfs" | "cifs" | "glusterfs" | "lvm"));
-        if volume.starts_with('/') || (plain && !may_be_qcow2) {
+        if volume.starts_with('/') || (plain && !is_qcow2) {
             return Err(Error::setup(format!(
                 "PVE cannot take a snapshot of {volume}, which is {} of {guest}",
                 drive.slot

@@ -5,19 +5,19 @@ use pvbook_converge::{Error, Guest, Map, Module, Observer, Plan, Pve, Report, Re
 use super::import::Image;
 use super::site::{Copy, Site};
 use super::{DISK, VmTemplate, drift};
-use crate::pve::guest::common::{Description, GuestSelector, Marker};
+use crate::pve::guest::common::{Description, GuestSelector, Marker, wait_until_idle};
 use crate::pve::guest::convert::Conversion;
-use crate::pve::guest::create::Creation;
 use crate::pve::guest::creation;
+use crate::pve::guest::creation::Creation;
 use crate::pve::guest::disk_resize::DiskResize;
-use crate::pve::guest::drive::Drive;
+use crate::pve::guest::drive::{Drive, VolumeNames};
 use crate::pve::guest::settings::{Context, Settings, Update};
 
 pub(crate) enum Stage {
     Download(Image),
     Unsettled(Box<Plan>),
     Create(Box<Creation>),
-    Import(Image, Box<Guest>),
+    Import(Image, Box<Guest>, VolumeNames),
     Grow(DiskResize, <DiskResize as Module>::Observed),
     Convert(Conversion),
     /// The task's settings, and with them the name.
@@ -142,17 +142,13 @@ async fn building(
     guest: &Guest,
 ) -> Result<Option<Stage>> {
     // The config tells the next step only once the last has ended. An import that a killed run began sets no lock.
-    if let Some(wait) = pve
-        .blocking_lock(guest)
-        .await?
-        .or(pve.wait_for_running_task(guest).await?)
-    {
-        return Err(wait.into());
-    }
+    wait_until_idle(pve, guest).await?;
     let Some(disk) = Drive::at(guest, DISK)? else {
         let image = Image::observe(task, observer, pve, &guest.node).await?;
         let stage = if image.is_there {
-            Stage::Import(image, Box::new(guest.clone()))
+            let target = std::slice::from_ref(&image.target);
+            let names = VolumeNames::observe(observer, pve, guest, target).await?;
+            Stage::Import(image, Box::new(guest.clone()), names)
         } else {
             Stage::Download(image)
         };
@@ -186,7 +182,7 @@ impl Stage {
             Self::Download(image) => image.download(task),
             Self::Unsettled(plan) => Ok(*plan),
             Self::Create(creation) => creation.plan(),
-            Self::Import(image, guest) => image.import(&guest),
+            Self::Import(image, guest, names) => image.import(&guest, names),
             Self::Grow(resize, observed) => resize.plan(observed),
             Self::Convert(conversion) => conversion.plan(),
             Self::Configure(context) => {

@@ -6,13 +6,14 @@
 
 use pvbook_converge::{
     AtArgument, Change, Diff, Effect, Error, Guest, Observer, Plan, Pve, Report, Result, Step,
-    Storage,
+    Storage, UNKNOWN,
 };
+use pvbook_pve::props::Props;
 use pvbook_pve::{NodeName, Request, Version, Vmid};
 use pvbook_remote::{Script, quote};
 
 use super::{DISK, Via, VmTemplate};
-use crate::pve::guest::drive::Format;
+use crate::pve::guest::drive::{Drive, Format, VolumeNames};
 use crate::pve::storage::download::under_way;
 use crate::pve::storage_content::{Content, StorageContent};
 
@@ -23,7 +24,7 @@ pub(crate) struct Image {
     pub is_there: bool,
     /// The file on the node, for an import over SSH.
     path: Option<String>,
-    target: Storage,
+    pub target: Storage,
 }
 
 /// A login other than root's has no `sbin` on its path.
@@ -150,7 +151,7 @@ impl Image {
     }
 
     /// Every send allocates another disk, so both routes are fenced by the config's digest.
-    pub(super) fn import(self, guest: &Guest) -> Result<Plan> {
+    pub(super) fn import(self, guest: &Guest, mut names: VolumeNames) -> Result<Plan> {
         let Self {
             storage_content,
             name,
@@ -158,7 +159,7 @@ impl Image {
             target,
             ..
         } = self;
-        let (volid, vmid) = (storage_content.volid(&name), guest.vmid);
+        let volid = storage_content.volid(&name);
         let disk = format!(
             "{}:0,import-from={},discard=on",
             target.id,
@@ -166,10 +167,10 @@ impl Image {
         );
         let boot = format!("order={DISK}");
         let mut after = guest.clone();
-        after.config.insert(
-            DISK.into(),
-            format!("{}:vm-{vmid}-{DISK}-new,discard=on", target.id),
-        );
+        let mut drive = Drive::new(DISK, Props::parse(DISK, &disk)?);
+        drive.props.set("size", UNKNOWN)?;
+        let drive = names.allocate(drive, &target.id)?;
+        after.set(DISK, Some(drive.props.to_string()));
         after.config.insert("boot".into(), boot.clone());
         let effect = Effect::update_guest(after);
 
@@ -183,7 +184,12 @@ impl Image {
             for (key, value) in settings {
                 options += &format!(" --{key} {}", quote(value));
             }
-            Step::node_script(label, &guest.node, import_script(vmid, &options), effect)
+            Step::node_script(
+                label,
+                &guest.node,
+                import_script(guest.vmid, &options),
+                effect,
+            )
         } else {
             let mut request = Request::post(guest.path("/config"));
             for (key, value) in settings {

@@ -206,7 +206,7 @@ impl Site {
         };
         match claim::resolve_among(search, guest, self.duplicates(namesakes)).await? {
             Some(plan) => Ok(Some(plan)),
-            None => claim::confirm(search, guest).await,
+            None => claim::confirm(guest),
         }
     }
 

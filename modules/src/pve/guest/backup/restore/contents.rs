@@ -10,7 +10,7 @@ use super::copy::{self, Override};
 use crate::pve::guest::addresses::draw_macs;
 
 use crate::pve::guest::common::{Description, Marker, Search};
-use crate::pve::guest::drive::{Drive, keep_unused};
+use crate::pve::guest::drive::{Drive, VolumeNames, keep_unused};
 use crate::pve::guest::revoked_keys;
 
 pub(crate) struct Contents {
@@ -82,6 +82,7 @@ impl Contents {
             .map(str::to_owned);
         let mut receivers = Vec::new();
         let mut saved = Vec::new();
+        let mut restored = Vec::new();
         let mut warnings = Vec::new();
         if !before.config.is_empty() {
             warnings.extend(revoked_keys::warn_of_return(&before, &after));
@@ -114,10 +115,7 @@ impl Contents {
                 if is_saved(&drive) {
                     saved.push(drive.slot.clone());
                 }
-                after.config.insert(
-                    drive.slot.clone(),
-                    drive.foreseen(after.vmid, &id, None)?.props.to_string(),
-                );
+                restored.push((drive, id));
             } else if kind == GuestKind::Container && !pve.is_root() {
                 let problem = format!(
                     "{} in {archive} is the host path {}, which only root@pam may restore",
@@ -127,6 +125,19 @@ impl Contents {
                 let help = "log in with `pve_user: root@pam` and `pve_password`; a token of root's is not enough";
                 return Err(Error::setup(problem).help(help).at("archive"));
             }
+        }
+        let mut names = VolumeNames::observe(search.observer, pve, &before, &receivers).await?;
+        if !before.config.is_empty() {
+            names.forget_numbers();
+        }
+        // PVE allocates a VM's disks in alphabetical order, and a container's `rootfs` and then its others by number.
+        restored.sort_by_key(|(drive, _)| drive.slot.clone());
+        if kind == GuestKind::Container {
+            restored.sort_by_key(|(drive, _)| (drive.slot != "rootfs", drive.slot.len()));
+        }
+        for (drive, id) in restored {
+            let drive = names.copy(drive, &id, None)?;
+            after.set(&drive.slot, Some(drive.props.to_string()));
         }
         if kind == GuestKind::Vm {
             keep_unused(&before, &mut after, |drive| !saved.contains(&drive.slot))?;

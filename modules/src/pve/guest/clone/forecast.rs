@@ -1,0 +1,104 @@
+//! The config that PVE gives a clone (`clone_vm` in qemu-server's API2/Qemu.pm and in pve-container's API2/LXC.pm).
+
+use pvbook_converge::{Guest, GuestKind, Result, UNKNOWN};
+use pvbook_pve::props::Props;
+
+use super::route::Route;
+use super::{VmClone, origin};
+use crate::pve::guest::addresses::draw_macs;
+use crate::pve::guest::common::{Description, Marker};
+use crate::pve::guest::drive::{Drive, Format, VolumeNames};
+use crate::pve::guest::revoked_keys;
+
+/// Keys that a clone does not inherit.
+const DROPPED: &[&str] = &[
+    "template",
+    "lock",
+    "parent",
+    "snaptime",
+    "vmstate",
+    "runningcpu",
+    "runningmachine",
+];
+
+impl Route {
+    /// Fills in the clone's config. If it is `always_marked`, its marker names its node even if it need not move.
+    pub(super) fn foresee(
+        &mut self,
+        task: &VmClone,
+        name: &str,
+        names: VolumeNames,
+        always_marked: bool,
+    ) -> Result<()> {
+        let description = self.description(task, always_marked)?;
+        let Self { source, clone, .. } = self;
+        for key in source.config.keys().chain(source.pending.keys()) {
+            if !DROPPED.contains(&key.as_str()) && !key.starts_with("unused") {
+                clone.set(key, source.in_effect(key).map(str::to_owned));
+            }
+        }
+        clone.set(clone.kind.name_key(), Some(name.to_owned()));
+        clone.set("description", Some(description.encode()?));
+        draw_macs(clone)?;
+        if clone.kind == GuestKind::Vm {
+            draw_uuids(clone)?;
+        }
+        clone.config.sort_keys();
+        clone.take_origin_of(source);
+        self.give_own_volumes(task, names)
+    }
+
+    fn description(&self, task: &VmClone, always_marked: bool) -> Result<Description> {
+        let source = &self.source;
+        let mut marker = Marker::made(self.clone.vmid);
+        // Even a direct clone shows on the source's node, unlocked, just before it moves.
+        if always_marked || source.node != self.destination {
+            marker.set(Marker::PLACE, Some(self.destination.to_string()));
+        }
+        revoked_keys::note_inherited(source, &mut marker)?;
+        origin::record(&mut marker, source, task.snapshot.as_deref(), self.full)?;
+        let text = match task.settings.description() {
+            Some(text) => text.to_owned(),
+            None => Description::plain(source.get("description").unwrap_or_default()),
+        };
+        Ok(Description {
+            text,
+            marker: Some(marker),
+        })
+    }
+
+    /// PVE goes through a VM's drives in alphabetical order, and through a container's in no fixed order.
+    fn give_own_volumes(&mut self, task: &VmClone, mut names: VolumeNames) -> Result<()> {
+        let mut drives = Drive::all(&self.clone)?;
+        drives.retain(Drive::is_owned);
+        let requested = self.storage.as_ref().map(|storage| storage.id.as_str());
+        let storages: Vec<&str> = drives
+            .iter()
+            .filter_map(|drive| requested.or(drive.storage()))
+            .collect();
+        if self.clone.kind == GuestKind::Container {
+            names.allocated_in_any_order(&storages);
+        }
+        for (drive, storage) in drives.iter().zip(storages) {
+            let own = if self.full || drive.is_cloud_init() {
+                names.copy(drive.clone(), storage, task.format.map(Format::word))?
+            } else {
+                names.link(drive.clone(), task.snapshot.is_some())?
+            };
+            self.clone.set(&own.slot, Some(own.props.to_string()));
+        }
+        Ok(())
+    }
+}
+
+/// A cloned VM gets a new SMBIOS UUID, and a new generation id unless its source has that turned off.
+fn draw_uuids(clone: &mut Guest) -> Result<()> {
+    let mut smbios = Props::parse("smbios1", clone.get("smbios1").unwrap_or_default())?;
+    smbios.set("uuid", UNKNOWN)?;
+    smbios.sort();
+    clone.set("smbios1", Some(smbios.to_string()));
+    if clone.get("vmgenid").is_some_and(|id| id != "0") {
+        clone.set("vmgenid", Some(UNKNOWN.to_owned()));
+    }
+    Ok(())
+}
