@@ -31,8 +31,8 @@ struct Block {
     diffs: Vec<Diff>,
     /// Each time that the guest is created or destroyed, in order.
     fates: Vec<Fate>,
-    /// Why, by task name.
-    undetermined: IndexMap<String, String>,
+    /// The name of each undetermined task, and the reason. Several tasks may have one name.
+    undetermined: Vec<(String, String)>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -106,7 +106,7 @@ impl Plan {
         if finished.status == Status::Undetermined {
             self.block(host, None)
                 .undetermined
-                .insert(finished.task.name.clone(), finished.message());
+                .push((finished.task.name.clone(), finished.message()));
         }
     }
 

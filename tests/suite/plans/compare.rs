@@ -371,7 +371,6 @@ fn compare_totals(trial: &Trial, is_determined: bool) -> Vec<Mismatch> {
             if is_whole_guest && change["before"].is_null() {
                 created.insert(guest);
             } else if is_whole_guest && change["after"].is_null() {
-                created.remove(&guest);
                 destroyed.insert(guest);
             }
         }

@@ -337,12 +337,28 @@ impl Draft {
         }
     }
 
-    /// A guest that exists, as a rule.
+    /// A guest that exists and is no template, as a rule.
     pub fn guest(&self, kind: Kind) -> Guest {
+        let guest = self.guest_or_template(kind);
+        if self.has(Kind::Part, &guest.part("template")) && self.chance(80) {
+            self.destroy(guest);
+            self.set(kind, guest.name, true);
+            generators::make(self, kind, guest.name);
+        }
+        guest
+    }
+
+    pub fn guest_or_template(&self, kind: Kind) -> Guest {
         Guest {
             kind,
             name: self.need(kind),
         }
+    }
+
+    fn destroy(&self, guest: Guest) {
+        let args = json!({"stop": true, "detached_disks": true, "allow_template": true});
+        self.add(&guest.module("destroy"), self.on(guest, args));
+        self.set(guest.kind, guest.name, false);
     }
 
     pub fn any_guest(&self) -> Guest {
@@ -355,10 +371,8 @@ impl Draft {
             kind,
             name: self.name(kind),
         };
-        if self.has(kind, guest.name) && self.chance(65) {
-            let args = json!({"stop": true, "detached_disks": true, "allow_template": true});
-            self.add(&guest.module("destroy"), self.on(guest, args));
-            self.set(kind, guest.name, false);
+        if self.has(kind, guest.name) && self.chance(75) {
+            self.destroy(guest);
         }
         self.set(kind, guest.name, true);
         guest

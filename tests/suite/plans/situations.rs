@@ -223,6 +223,16 @@ fn a_guest_that_is_destroyed_and_made_again_counts_as_both() {
 }
 
 #[test]
+fn undetermined_tasks_of_one_name_are_each_counted() {
+    let playbook = play(&[
+        "pve_api: {method: POST, path: /pools, params: {poolid: data}}",
+        "pve_api: {method: POST, path: /pools, params: {poolid: logs}}",
+    ]);
+    let trial = check(&bench(""), &playbook, "undetermined undetermined");
+    assert_eq!(totals(&trial)["undetermined"], 2);
+}
+
+#[test]
 fn an_error_points_at_its_own_argument_when_another_has_the_same_value() {
     let lab = Lab::new("");
     lab.play("- vm_clone:\n    description: data\n    template: debian-12\n    pool: data\n    tags: data\n");

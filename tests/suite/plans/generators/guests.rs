@@ -25,7 +25,7 @@ pub fn power(draft: &Draft, kind: Kind) -> Call {
 }
 
 pub fn destroy(draft: &Draft, kind: Kind) -> Call {
-    let guest = draft.guest(kind);
+    let guest = draft.guest_or_template(kind);
     draft.set(kind, guest.name, false);
     let args = json!({
         "stop": draft.chance(75),
@@ -153,7 +153,7 @@ pub fn choose_source(draft: &Draft, kind: Kind, usual: &'static str, args: &mut 
     if !draft.chance(35) {
         return;
     }
-    let source = draft.guest(kind);
+    let source = draft.guest_or_template(kind);
     if draft.flag() && draft.must_make(Kind::Part, &source.part("template")) {
         draft.power(source, false);
         draft.add(&source.module("to_template"), draft.on(source, json!({})));
@@ -171,7 +171,7 @@ pub fn info(draft: &Draft, kind: Kind) -> Call {
     if draft.chance(20) {
         return draft.on_localhost(json!({}));
     }
-    let guest = draft.guest(kind);
+    let guest = draft.guest_or_template(kind);
     draft.on(guest, json!({"addresses": draft.maybe(15, &[true])}))
 }
 

@@ -226,7 +226,10 @@ fn cloudinit_regen(draft: &Draft) -> Call {
 
 fn cloudinit_iso(draft: &Draft) -> Call {
     let guest = draft.guest(Kind::Vm);
-    change_cloud_init_input(draft, guest);
+    // Mostly not, as the ISO is refused for a VM that has snippets.
+    if draft.chance(35) {
+        change_cloud_init_input(draft, guest);
+    }
     let args = json!({
         "storage": draft.maybe(70, &["local", "cephfs"]),
         draft.pick(&["user_data", "vendor_data"]): {"packages": [draft.pick(&["git", "curl"])]},
