@@ -17,6 +17,9 @@ pub const ANY_HOST: &str = "on whichever host comes first";
 
 const UNDETERMINED: &str = "(undetermined)";
 
+/// What the output shows in place of a secret.
+const MASK: &str = "********";
+
 /// Readings on which two runs would not agree either: time passes, and each simulator makes its own certificates.
 const EVER_CHANGING: &[&str] = &["uptime", "ssl_fingerprint"];
 
@@ -265,6 +268,7 @@ fn compare_value(path: &str, planned: &Value, actual: &Value, differences: &mut 
             }
         }
         (Value::String(said), Value::String(did)) if fits(said, did) => {}
+        (Value::String(said), Value::String(did)) if said == MASK && did.contains(MASK) => {}
         _ => differences.push((
             path.to_owned(),
             format!("{path}\n  plan: {planned}\n  run:  {actual}"),
