@@ -1,7 +1,7 @@
 //! The one thing that pvbook stores: a line at the end of a guest's description.
 //!
 //! `[//]: # (pvbook v1 vmid=101 made place=pve2 ci.user=...)` is a Markdown comment, so the web UI hides it.
-//! `docs/architecture.md` gives the fields.
+//! `docs/reference/marker.md` gives the fields.
 
 use std::collections::BTreeMap;
 
