@@ -1,6 +1,6 @@
 //! What the arguments of many modules have in common.
 
-use pvbook_converge::{Error, Json, Observer, Plan, Result};
+use pvbook_converge::{Error, Result};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -38,27 +38,4 @@ pub(crate) fn refuse_arguments<'a>(
         }
     }
     Error::all(errors)
-}
-
-/// Refuses arguments for each rule that they break.
-pub(crate) fn refuse_if<'a>(rules: impl IntoIterator<Item = (bool, &'a str)>) -> Result<()> {
-    Error::all(
-        rules
-            .into_iter()
-            .filter(|(broken, _)| *broken)
-            .map(|(_, why)| Error::invalid(why)),
-    )
-}
-
-/// What the module `name` would do next, as part of this task. `args` is an object, whose nulls count as not given.
-pub(crate) async fn plan_of(observer: &Observer, name: &str, args: Json) -> Result<Plan> {
-    let spec =
-        crate::find(name).ok_or_else(|| Error::failed(format!("this build has no `{name}`")))?;
-    let Json::Object(mut args) = args else {
-        return Err(Error::failed(format!(
-            "the arguments for `{name}` are not a map"
-        )));
-    };
-    args.retain(|_, value| !value.is_null());
-    observer.plan_of(spec, args).await
 }

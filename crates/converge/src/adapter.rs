@@ -3,7 +3,7 @@
 use pvbook_pve::Vmid;
 
 use crate::module::AnyModule;
-use crate::{Json, Map, Module, Observer, Plan, Report, Result, Spec};
+use crate::{Json, Module, Observer, Plan, Report, Result};
 
 impl Observer {
     /// From here on a guest is named by arguments alone: `pve_vmid`, `pve_node` and the inventory name play no part.
@@ -21,19 +21,9 @@ impl Observer {
         self.state.delegating.get()
     }
 
-    /// What another module would do next with these arguments, as part of this task.
-    pub async fn plan_of(&self, spec: &Spec, args: Map) -> Result<Plan> {
-        let module = spec.instantiate(args)?;
-        self.delegate(&*module).await
-    }
-
     /// What another module would do next, as part of this task. A wait is returned as the plan.
     pub async fn plan_for<M: Module>(&self, module: &M) -> Result<Plan> {
         module.check()?;
-        self.delegate(module).await
-    }
-
-    async fn delegate(&self, module: &dyn AnyModule) -> Result<Plan> {
         let before = self.state.delegating.replace(true);
         let plan = module.next(self).await;
         self.state.delegating.set(before);

@@ -1,12 +1,13 @@
-//! One round of an adapter: asking our planners in turn, and wording the result as the collection does.
+//! What every adapter has: its connection to the cluster, and the collection's way of wording a result.
 
-use pvbook_converge::{Json, Map, Observer, Plan, Pve, Result};
+use pvbook_converge::{Observer, Plan, Pve, Result};
 
 use super::Api;
 
 /// The prefixes that the collection's modules have had.
 pub(crate) const COLLECTIONS: &[&str] = &["community.proxmox", "community.general"];
 
+/// The key under which a task remembers that it has planned a change.
 const CHANGED: &str = "adapter changed";
 
 pub(crate) struct Adapter<'a> {
@@ -32,11 +33,6 @@ impl<'a> Adapter<'a> {
         Self::open(api, observer)
     }
 
-    /// What our module `name` would do next. `args` is an object, whose nulls count as not given.
-    pub async fn plan_of(&self, name: &str, args: Json) -> Result<Plan> {
-        crate::arguments::plan_of(self.observer, name, args).await
-    }
-
     /// Sets `msg`, to `changed` if this plan or an earlier one of the task is a change.
     pub fn with_msg(
         &self,
@@ -44,7 +40,10 @@ impl<'a> Adapter<'a> {
         changed: impl Into<String>,
         unchanged: impl Into<String>,
     ) -> Plan {
-        let message = if self.changes(&plan) {
+        if matches!(plan, Plan::Change(_)) {
+            self.note(CHANGED);
+        }
+        let message = if self.has_noted(CHANGED) {
             changed.into()
         } else {
             unchanged.into()
@@ -52,21 +51,22 @@ impl<'a> Adapter<'a> {
         plan.map_report(|report| report.with("msg", message))
     }
 
-    /// Whether this plan, or an earlier one of the task that was passed here, is a change.
-    pub fn changes(&self, plan: &Plan) -> bool {
-        match plan {
-            Plan::Change(_) => self.observer.pin(CHANGED, || Ok(true.into())).is_ok(),
-            _ => self.observer.pinned(CHANGED).is_some(),
-        }
+    /// Remembers, for the later rounds of this task, that it has come to the point that `key` names.
+    pub(super) fn note(&self, key: &str) {
+        // A pin fails only if working out its value does.
+        let _ = self.observer.pin(key, || Ok(true.into()));
     }
-}
 
-/// `settings`, with the entries of the object `more` on top.
-pub(super) fn joined(mut settings: Map, more: Json) -> Map {
-    settings.extend(if let Json::Object(more) = more {
-        more
-    } else {
-        Map::new()
-    });
-    settings
+    pub(super) fn has_noted(&self, key: &str) -> bool {
+        self.observer.pinned(key).is_some()
+    }
+
+    /// What `value` was in the first round of this task that asked about `key`.
+    pub(super) fn first_value<T>(&self, key: &str, value: T) -> Result<T>
+    where
+        T: serde::Serialize + serde::de::DeserializeOwned,
+    {
+        let pinned = self.observer.pin(key, || Ok(serde_json::json!(value)))?;
+        Ok(serde_json::from_value(pinned).unwrap_or(value))
+    }
 }

@@ -45,15 +45,15 @@ impl Api {
         let target = observer.target()?;
         let variable = |name: &str| {
             let of_task = target.environment().iter().find(|(key, _)| key == name);
-            of_task
-                .map(|(_, value)| value.clone())
-                .or_else(|| std::env::var(name).ok())
+            match of_task {
+                Some((_, value)) => Some(value.clone()),
+                None => std::env::var(name).ok(),
+            }
         };
-        let api = self.completed(&variable)?;
-        api.api_password
-            .iter()
-            .chain(&api.api_token_secret)
-            .for_each(|secret| observer.secret(secret));
+        let api = self.with_environment(&variable)?;
+        for secret in api.api_password.iter().chain(&api.api_token_secret) {
+            observer.secret(secret);
+        }
         if observer.real_world("a cluster").is_err() {
             return observer.pve();
         }
@@ -61,46 +61,49 @@ impl Api {
             return Err(Error::invalid(
                 "pvbook takes no second factor, as `api_otp` or PROXMOX_OTP gives",
             )
-            .help("log in with a token, which needs none: `api_token_id` and `api_token_secret`"));
+            .help("log in with a token, which needs none: `api_token_id` and `api_token_secret`")
+            .at("api_otp"));
         }
-        observer
-            .pve_with(&api.variables(observer, target.address().filter(|_| !target.is_local()))?)
+        let remote = if target.is_local() {
+            None
+        } else {
+            target.address()
+        };
+        observer.pve_with(&api.variables(observer, remote)?)
     }
 
     /// With the environment's values for what the task leaves out.
-    fn completed(&self, variable: &dyn Fn(&str) -> Option<String>) -> Result<Self> {
+    fn with_environment(&self, variable: &dyn Fn(&str) -> Option<String>) -> Result<Self> {
         let text = |given: &Option<String>, name: &str| {
             given
                 .clone()
                 .or_else(|| variable(name))
                 .filter(|text| !text.trim().is_empty())
         };
-        let port = text(&self.api_port.map(|port| port.to_string()), "PROXMOX_PORT").map(|port| {
-            port.trim()
-                .parse()
-                .map_err(|_| Error::invalid(format!("PROXMOX_PORT is {port:?}, which is no port")))
-        });
-        let validate = text(
-            &self.validate_certs.map(|flag| flag.to_string()),
-            "PROXMOX_VALIDATE_CERTS",
-        );
-        let validate = validate.map(|word| {
-            boolean(&word).ok_or_else(|| {
-                Error::invalid(format!(
-                    "PROXMOX_VALIDATE_CERTS is {word:?}; it takes true or false"
-                ))
-            })
-        });
+        let mut port = self.api_port;
+        if port.is_none()
+            && let Some(word) = text(&None, "PROXMOX_PORT")
+        {
+            let problem = format!("PROXMOX_PORT is {word:?}, which is no port");
+            port = Some(word.trim().parse().map_err(|_| Error::invalid(problem))?);
+        }
+        let mut validate = self.validate_certs;
+        if validate.is_none()
+            && let Some(word) = text(&None, "PROXMOX_VALIDATE_CERTS")
+        {
+            let problem = format!("PROXMOX_VALIDATE_CERTS is {word:?}; it takes true or false");
+            validate = Some(boolean(&word).ok_or_else(|| Error::invalid(problem))?);
+        }
         Ok(Self {
             api_host: text(&self.api_host, "PROXMOX_HOST"),
-            api_port: port.transpose()?,
+            api_port: port,
             api_user: text(&self.api_user, "PROXMOX_USER"),
             api_password: text(&self.api_password, "PROXMOX_PASSWORD"),
             api_otp: text(&self.api_otp, "PROXMOX_OTP"),
             api_timeout: self.api_timeout,
             api_token_id: text(&self.api_token_id, "PROXMOX_TOKEN_ID"),
             api_token_secret: text(&self.api_token_secret, "PROXMOX_TOKEN_SECRET"),
-            validate_certs: validate.transpose()?,
+            validate_certs: validate,
             ca_path: text(&self.ca_path, "PROXMOX_CA_PATH"),
         })
     }
@@ -111,71 +114,70 @@ impl Api {
     /// `remote` is the machine that Ansible would have run the module on, if that is not this one.
     fn variables(&self, observer: &Observer, remote: Option<&str>) -> Result<Map> {
         let Some(host) = &self.api_host else {
-            let login = [
-                &self.api_user,
-                &self.api_password,
-                &self.api_token_id,
-                &self.api_token_secret,
-            ];
-            let stray = login
-                .into_iter()
-                .chain([&self.ca_path])
-                .any(Option::is_some)
-                || self.api_port.is_some()
-                || self.validate_certs.is_some();
-            return match stray {
-                true => Err(missing("api_host", "PROXMOX_HOST")),
-                false => Ok(Map::new()),
-            };
+            if self.has_settings_for_a_host() {
+                return Err(missing("api_host", "PROXMOX_HOST"));
+            }
+            return Ok(Map::new());
         };
-        let user = self.api_user.as_deref().unwrap_or("root@pam").trim();
-        let hidden = Connection::VARIABLES
-            .into_iter()
-            .filter(|name| *name != "pve_request_limit");
-        let mut variables: Map = hidden.map(|name| (name.to_owned(), Json::Null)).collect();
-        let mut set = |name: &str, value: Json| drop(variables.insert(name.to_owned(), value));
-        let server = url(host.trim(), self.api_port, remote)?;
-        let own = own_trust(observer, &server)?;
-        set("pve_url", server.into());
-        match (
-            &self.api_password,
-            &self.api_token_id,
-            &self.api_token_secret,
-        ) {
-            (Some(password), ..) => {
-                set("pve_user", user.into());
-                set("pve_password", password.as_str().into());
-            }
-            (None, Some(id), _) if id.contains('!') => {
-                return Err(Error::invalid("`api_token_id` takes only the token's name")
-                    .help("of USER@REALM!NAME, give USER@REALM as `api_user` and NAME as `api_token_id`"));
-            }
-            (None, Some(id), Some(secret)) => {
-                set(
-                    "pve_token",
-                    format!("{user}!{}={}", id.trim(), secret.trim()).into(),
-                );
-            }
-            (None, Some(_), None) => {
-                return Err(missing("api_token_secret", "PROXMOX_TOKEN_SECRET"));
-            }
-            (None, None, _) => {
-                return Err(Error::invalid(format!("the task has no login for {host}"))
-                    .help("give `api_password`, or `api_token_id` and `api_token_secret`; PVE_TOKEN is never sent to an `api_host`"));
+        // A null hides the value that the variable has in the inventory or the environment.
+        let mut variables = Map::new();
+        for name in Connection::VARIABLES {
+            if name != "pve_request_limit" {
+                variables.insert(name.to_owned(), Json::Null);
             }
         }
+        let server = url(host.trim(), self.api_port, remote)?;
+        let own = own_trust(observer, &server)?;
+        variables.insert("pve_url".into(), server.into());
+        variables.extend(self.login(host)?);
         let validate = self.validate_certs.unwrap_or(true);
-        let ca_file = self
-            .ca_path
-            .clone()
-            .or(own.ca_file.map(|path| path.display().to_string()));
-        set("pve_validate_certs", validate.into());
-        set("pve_ca_file", ca_file.filter(|_| validate).into());
-        set(
-            "pve_fingerprint",
-            own.fingerprints.iter().map(ToString::to_string).collect(),
-        );
+        variables.insert("pve_validate_certs".into(), validate.into());
+        if validate {
+            let own_file = own.ca_file.map(|path| path.display().to_string());
+            let ca_file = self.ca_path.clone().or(own_file);
+            variables.insert("pve_ca_file".into(), ca_file.into());
+        }
+        let fingerprints = own.fingerprints.iter().map(ToString::to_string).collect();
+        variables.insert("pve_fingerprint".into(), fingerprints);
         Ok(variables)
+    }
+
+    fn has_settings_for_a_host(&self) -> bool {
+        self.api_user.is_some()
+            || self.api_password.is_some()
+            || self.api_token_id.is_some()
+            || self.api_token_secret.is_some()
+            || self.ca_path.is_some()
+            || self.api_port.is_some()
+            || self.validate_certs.is_some()
+    }
+
+    /// The `pve_*` variables for the password, or else for the token.
+    fn login(&self, host: &str) -> Result<Map> {
+        let user = self.api_user.as_deref().unwrap_or("root@pam").trim();
+        if let Some(password) = &self.api_password {
+            return Ok(Map::from_iter([
+                ("pve_user".into(), user.into()),
+                ("pve_password".into(), password.as_str().into()),
+            ]));
+        }
+        let Some(id) = &self.api_token_id else {
+            let help = "give `api_password`, or `api_token_id` and `api_token_secret`; \
+                        PVE_TOKEN is never sent to an `api_host`";
+            let error = Error::invalid(format!("the task has no login for {host}"));
+            return Err(error.help(help).at("api_host"));
+        };
+        if id.contains('!') {
+            let help =
+                "of USER@REALM!NAME, give USER@REALM as `api_user` and NAME as `api_token_id`";
+            // It blames no line, which might show the secret after the name.
+            return Err(Error::invalid("`api_token_id` takes only the token's name").help(help));
+        }
+        let Some(secret) = &self.api_token_secret else {
+            return Err(missing("api_token_secret", "PROXMOX_TOKEN_SECRET"));
+        };
+        let token = format!("{user}!{}={}", id.trim(), secret.trim());
+        Ok(Map::from_iter([("pve_token".into(), token.into())]))
     }
 }
 
@@ -198,6 +200,7 @@ fn missing(argument: &str, variable: &str) -> Error {
 
 /// A port in `host` wins over `port`, as in proxmoxer. On a remote machine, "localhost" is that machine.
 fn url(host: &str, port: Option<u16>, remote: Option<&str>) -> Result<String> {
+    // The error neither quotes nor blames the value, as a URL may hold a password.
     let bad =
         || Error::invalid("`api_host` takes a name or address, with or without a port, and no URL");
     if host.contains(['/', '@', ',', ' ']) {

@@ -1,5 +1,6 @@
-//! The modules of Ansible's `community.proxmox`, as adapters: each translates the collection's arguments for our
-//! planners, and their results back. `docs/reference/community-proxmox.md` lists where they differ on purpose.
+//! The modules of Ansible's `community.proxmox`, as adapters. Each builds the arguments of pvbook's native modules
+//! from the collection's, asks for their plan, and words the result as the collection does. An error that blames a
+//! native argument is made to blame the collection's. `docs/reference/community-proxmox.md` lists where they differ on purpose.
 
 mod adapter;
 mod api;
@@ -12,6 +13,7 @@ mod nic;
 mod snap;
 mod template;
 mod unbind;
+mod unused;
 mod vm_info;
 
 pub(crate) use adapter::{Adapter, COLLECTIONS};
@@ -29,9 +31,6 @@ pub(crate) static SPECS: &[&Spec] = &[
     &template::SPEC,
     &vm_info::SPEC,
 ];
-
-/// The collection's default `timeout`.
-const SHUTDOWN_SECONDS: u32 = 30;
 
 const MSG: (&str, &str) = ("msg", "What was done, in words.");
 

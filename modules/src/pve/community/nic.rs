@@ -1,18 +1,20 @@
 //! `proxmox_nic`
 
-use pvbook_converge::{Error, Guest, GuestKind, Json, Map, Module, Observer, Plan, Result, Spec};
+use pvbook_converge::{Error, Guest, Json, Map, Module, Observer, Plan, Result, Spec};
 use pvbook_pve::Vmid;
 use pvbook_pve::props::Props;
 use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_json::json;
 
-use super::guest::{Who, kept_warning, one_of};
+use super::guest::config::blame_device_part;
+use super::guest::{GuestRef, blame_given_name, check_names_a_guest, guest_scopes};
+use super::unused::kept_options_warning;
 use super::{Adapter, Api, COLLECTIONS};
 use crate::arguments::Presence;
 
 pub(super) static SPEC: Spec = Spec::pve::<Nic>("proxmox_nic")
     .collections(COLLECTIONS)
+    .may_change(|args| guest_scopes(args, "vmid", "name"))
     .returns(&[crate::pve::guest::VMID, super::MSG])
     .example("\n- community.proxmox.proxmox_nic: { name: web1, interface: net1, bridge: vmbr0, tag: 20 }\n");
 
@@ -57,17 +59,16 @@ struct Nic {
 }
 
 impl Nic {
-    /// Each part that the task speaks of, with its value or `None` to remove it.
-    fn parts(&self) -> Vec<(&'static str, Option<String>)> {
-        let trunks = self
-            .trunks
-            .as_ref()
-            .map(|ids| ids.iter().map(u16::to_string).collect::<Vec<_>>().join(";"));
-        let parts = [
-            (
-                "model",
-                Some(self.model.clone().unwrap_or_else(|| "virtio".into())),
-            ),
+    /// Each part that the task speaks of, with its value.
+    fn parts(&self) -> Vec<(&'static str, String)> {
+        let model = self.model.as_deref().unwrap_or("virtio");
+        let trunks = self.trunks.as_ref().map(|ids| {
+            let ids: Vec<_> = ids.iter().map(u16::to_string).collect();
+            ids.join(";")
+        });
+        let mut parts = Vec::new();
+        for (part, value) in [
+            ("model", Some(model.to_owned())),
             ("macaddr", self.mac.clone().filter(|mac| !mac.is_empty())),
             ("bridge", self.bridge.clone()),
             ("firewall", Some(u8::from(self.firewall).to_string())),
@@ -77,34 +78,56 @@ impl Nic {
             ("rate", self.rate.map(|rate| rate.to_string())),
             ("tag", self.tag.map(|tag| tag.to_string())),
             ("trunks", trunks),
-        ];
-        let set = |value: String| Some(value).filter(|value| !matches!(value.as_str(), "" | "0"));
+        ] {
+            if let Some(value) = value {
+                parts.push((part, value));
+            }
+        }
         parts
-            .into_iter()
-            .filter_map(|(part, value)| Some((part, set(value?))))
-            .collect()
     }
 
     async fn present(&self, adapter: &Adapter<'_>, guest: Guest) -> Result<Plan> {
-        let (slot, parts) = (&self.interface, self.parts());
+        let slot = &self.interface;
+        let parts = self.parts();
         let old = Props::parse(slot, guest.get(slot).unwrap_or_default())?;
-        let named = |part: &str| part == "macaddr" || parts.iter().any(|(own, _)| *own == part);
-        let warning = kept_warning(slot, &old, &named);
-        let (mut nic, mut deleted) = (Map::new(), Vec::new());
+        let warning = kept_options_warning(slot, &old, |part| {
+            part == "macaddr" || parts.iter().any(|(named, _)| *named == part)
+        });
+        let mut nic = Map::new();
+        let mut deleted = Vec::new();
         for (part, value) in parts {
-            match value {
-                Some(value) => drop(nic.insert(part.into(), value.into())),
-                None => deleted.push(format!("{slot}.{part}")),
+            if matches!(value.as_str(), "" | "0") {
+                deleted.push(format!("{slot}.{part}"));
+            } else {
+                nic.insert(part.into(), value.into());
             }
         }
         let settings = Map::from_iter([
             (slot.clone(), Json::from(nic)),
             ("delete".into(), deleted.into()),
         ]);
-        Ok(adapter
-            .configure(guest, settings)
-            .await?
-            .map_report(|report| report.warn_all(warning)))
+        let plan = adapter.configure(guest, settings).await?;
+        Ok(plan.map_report(|report| report.warn_all(warning)))
+    }
+
+    async fn next(&self, adapter: &Adapter<'_>) -> Result<Plan> {
+        let wanted = GuestRef::vm(self.vmid, self.name.as_deref());
+        let guest = adapter.existing(wanted).await?;
+        let slot = &self.interface;
+        let on_vm = format!("on VM with vmid {}", guest.vmid);
+        let plan = match self.state {
+            Presence::Present => self.present(adapter, guest).await?,
+            Presence::Absent => adapter.delete_settings(&guest, &[slot]).await?,
+        };
+        let (changed, same) = match self.state {
+            Presence::Present => ("updated", "unchanged"),
+            Presence::Absent => ("deleted", "does not exist"),
+        };
+        Ok(adapter.with_msg(
+            plan,
+            format!("Nic {slot} {changed} {on_vm}"),
+            format!("Nic {slot} {same} {on_vm}"),
+        ))
     }
 }
 
@@ -112,42 +135,21 @@ impl Module for Nic {
     type Observed = Plan;
 
     fn check(&self) -> Result<()> {
-        if !self
-            .interface
-            .strip_prefix("net")
-            .is_some_and(|index| index.parse::<u8>().is_ok_and(|n| n < 32))
-        {
-            return Err(Error::invalid(format!(
-                "`interface` takes net0 to net31, not {:?}",
-                self.interface
-            )));
+        let slot = &self.interface;
+        let index = slot.strip_prefix("net").map(str::parse::<u8>);
+        if !matches!(index, Some(Ok(0..32))) {
+            let problem = format!("`interface` takes net0 to net31, not {slot:?}");
+            return Err(Error::invalid(problem).at("interface"));
         }
-        one_of(self.vmid, self.name.as_deref(), "name")
+        check_names_a_guest(self.vmid, self.name.as_deref(), "name")
     }
 
     async fn observe(&self, observer: &Observer) -> Result<Plan> {
         let adapter = Adapter::open(&self.api, observer)?;
-        let who = Who {
-            kind: GuestKind::Vm,
-            vmid: self.vmid,
-            name: self.name.as_deref(),
-        };
-        let guest = adapter.existing(who).await?;
-        let (slot, vmid) = (&self.interface, guest.vmid);
-        let (plan, changed, same) = match self.state {
-            Presence::Present => (self.present(&adapter, guest).await?, "updated", "unchanged"),
-            Presence::Absent => {
-                let settings = Map::from_iter([("delete".into(), json!(slot))]);
-                (
-                    adapter.configure(guest, settings).await?,
-                    "deleted",
-                    "does not exist",
-                )
-            }
-        };
-        let [changed, same] =
-            [changed, same].map(|what| format!("Nic {slot} {what} on VM with vmid {vmid}"));
-        Ok(adapter.with_msg(plan, changed, same))
+        self.next(&adapter).await.map_err(|error| {
+            let error = blame_device_part(error, &self.interface, "interface");
+            blame_given_name(error, self.vmid, "name").renaming_argument("delete", "interface")
+        })
     }
 
     fn plan(&self, plan: Plan) -> Result<Plan> {

@@ -5,13 +5,15 @@ use pvbook_converge::{Guest, GuestKind, Module, Observer, Plan, Report, Result, 
 use pvbook_pve::Vmid;
 use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_json::json;
 
-use super::guest::{Who, one_of, without_effect};
+use super::guest::{GuestRef, blame_given_name, check_names_a_guest, guest_scopes, selector_of};
+use super::unused::{unused_arguments, warn_not_applied};
 use super::{Adapter, Api, COLLECTIONS, unbind};
+use crate::pve::guest::snapshot::{CtSnapshot, Snapshot, State, VmSnapshot};
 
 pub(super) static SPEC: Spec = Spec::pve::<Snap>("proxmox_snap")
     .collections(COLLECTIONS)
+    .may_change(|args| guest_scopes(args, "vmid", "hostname"))
     .returns(&[crate::pve::guest::VMID, super::MSG])
     .example("\n- community.proxmox.proxmox_snap: { vmid: 101, snapname: before-upgrade, retention: 3 }\n");
 
@@ -48,78 +50,77 @@ struct Snap {
     timeout: Option<u32>,
 }
 
-#[derive(Clone, Copy, Default, PartialEq, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-enum State {
-    #[default]
-    Present,
-    Absent,
-    Rollback,
-}
-
 impl Snap {
-    async fn next(
-        &self,
-        adapter: &Adapter<'_>,
-        guest: &Guest,
-        name: &str,
-    ) -> Result<(Plan, &'static str, &'static str)> {
-        let is_vm = guest.kind == GuestKind::Vm;
-        let plan_of = async |args| {
-            adapter
-                .ask_about(
-                    guest,
-                    if is_vm { "vm_snapshot" } else { "ct_snapshot" },
-                    args,
-                )
-                .await
+    fn name(&self) -> &str {
+        self.snapname.as_deref().unwrap_or("ansible_snap")
+    }
+
+    async fn next(&self, adapter: &Adapter<'_>) -> Result<Plan> {
+        let wanted = GuestRef {
+            kind: adapter.kind_of(self.vmid, self.hostname.as_deref()).await?,
+            vmid: self.vmid,
+            name: self.hostname.as_deref(),
         };
-        let snapshots = adapter.pve.read(Snapshots(guest)).await?;
-        let own = snapshots.iter().find(|snapshot| snapshot.name == *name);
-        let found = own.map(|snapshot| snapshot.with_memory);
-        let unbinds = self.unbind && self.state == State::Present && found.is_none();
-        let mounts = match is_vm {
-            true => None,
-            false if unbinds => unbind::take_off(adapter, guest, self.timeout).await?,
-            false => unbind::put_back(adapter, guest).await?,
-        };
-        if let Some(plan) = mounts {
-            return Ok((plan, "created", ""));
-        }
-        Ok(match (self.state, found) {
-            (State::Present, found) => {
-                let keep = Some(self.retention).filter(|count| *count > 0);
-                let args = json!({
-                    "snapshot": name,
-                    "description": self.description.as_ref().filter(|_| found.is_none()),
-                    "vmstate": is_vm.then_some(self.vmstate),
-                    "keep": keep,
-                    "prefix": keep.map(|_| ""),
-                });
-                let idle = (self.vmstate && !is_vm).then_some("vmstate");
-                (
-                    without_effect(plan_of(args).await?, idle, "to a container"),
-                    "created",
-                    "is already present",
-                )
+        let guest = adapter.existing(wanted).await?;
+        let name = self.name();
+        let snapshots = adapter.pve.read(Snapshots(&guest)).await?;
+        let found = snapshots.iter().find(|snapshot| snapshot.name == *name);
+        if guest.kind == GuestKind::Container {
+            let mounts = if self.unbind && self.state == State::Present && found.is_none() {
+                unbind::take_off(adapter, &guest, self.timeout).await?
+            } else {
+                unbind::put_back(adapter, &guest).await?
+            };
+            if let Some(plan) = mounts {
+                return Ok(plan);
             }
-            (State::Absent, _) => {
-                let args = json!({ "snapshot": name, "state": "absent", "force": self.force });
-                (plan_of(args).await?, "removed", "does not exist")
+        }
+        let mut task = Snapshot {
+            guest: selector_of(&guest),
+            snapshot: name.to_owned(),
+            state: self.state,
+            ..Snapshot::default()
+        };
+        match (self.state, found) {
+            (State::Present, _) => {
+                if found.is_none() {
+                    task.description.clone_from(&self.description);
+                }
+                if self.retention > 0 {
+                    task.keep = Some(self.retention);
+                    // The collection counts snapshots of any name.
+                    task.prefix = Some(String::new());
+                }
+            }
+            (State::Absent, _) => task.force = self.force,
+            (State::Rollback, Some(snapshot)) => {
+                task.start = Some(snapshot.with_memory);
+                task.force = self.force;
             }
             (State::Rollback, None) => {
                 let why = format!("{guest} has no snapshot `{name}`, so it was not rolled back");
-                (Report::about(guest.subject()).warn(why).into(), "", "does not exist")
+                return Ok(Report::about(guest.subject()).warn(why).into());
             }
-            (State::Rollback, Some(resumes)) => (
-                plan_of(
-                    json!({ "snapshot": name, "state": "rollback", "start": resumes, "force": self.force }),
-                )
-                .await?,
-                "rolled back",
-                "",
-            ),
-        })
+        }
+        self.plan_native(adapter, &guest, task).await
+    }
+
+    async fn plan_native(
+        &self,
+        adapter: &Adapter<'_>,
+        guest: &Guest,
+        common: Snapshot,
+    ) -> Result<Plan> {
+        let vmstate = self.vmstate && self.state == State::Present;
+        if guest.kind == GuestKind::Vm {
+            return adapter
+                .observer
+                .plan_for(&VmSnapshot { common, vmstate })
+                .await;
+        }
+        let plan = adapter.observer.plan_for(&CtSnapshot { common }).await?;
+        let unused = unused_arguments([("vmstate", vmstate, false)]);
+        Ok(warn_not_applied(plan, unused, "to a container"))
     }
 }
 
@@ -127,30 +128,31 @@ impl Module for Snap {
     type Observed = Plan;
 
     fn check(&self) -> Result<()> {
-        one_of(self.vmid, self.hostname.as_deref(), "hostname")
+        check_names_a_guest(self.vmid, self.hostname.as_deref(), "hostname")
     }
 
     async fn observe(&self, observer: &Observer) -> Result<Plan> {
         let adapter = Adapter::with_timeout(&self.api, observer, self.timeout)?;
-        let (vmid, name) = (self.vmid, self.hostname.as_deref());
-        let guest = adapter
-            .existing(Who {
-                kind: adapter.kind_of(vmid, name).await?,
-                vmid,
-                name,
-            })
-            .await?;
-        let name = self.snapname.as_deref().unwrap_or("ansible_snap");
-        let (plan, changed, same) = self.next(&adapter, &guest, name).await?;
+        let plan = self.next(&adapter).await.map_err(|error| {
+            blame_given_name(error, self.vmid, "hostname")
+                .renaming_argument("snapshot", "snapname")
+                .renaming_argument("keep", "retention")
+        })?;
         let takes = self.state == State::Present;
-        let idle = super::guest::idle([
+        let unused = unused_arguments([
             ("description", self.description.is_some(), takes),
             ("vmstate", self.vmstate, takes),
             ("retention", self.retention > 0, takes),
             ("unbind", self.unbind, takes),
             ("force", self.force, !takes),
         ]);
-        let plan = without_effect(plan, idle, "with this `state`");
+        let plan = warn_not_applied(plan, unused, "with this `state`");
+        let (changed, same) = match self.state {
+            State::Present => ("created", "is already present"),
+            State::Absent => ("removed", "does not exist"),
+            State::Rollback => ("rolled back", "does not exist"),
+        };
+        let name = self.name();
         Ok(adapter.with_msg(
             plan,
             format!("Snapshot {name} {changed}"),

@@ -1,21 +1,23 @@
 //! `proxmox_template`
 
 use pvbook_cluster::volume::Volume;
-use pvbook_converge::{Change, Diff, Error, Map, Module, Observer, Plan, Report, Result, Spec};
+use pvbook_converge::{
+    AtArgument, Change, Diff, Error, KnownArgs, Module, Observer, Plan, Report, Result, Scope, Spec,
+};
 use pvbook_pve::Request;
 use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_json::json;
 
-use super::adapter::joined;
-use super::guest::without_effect;
+use super::unused::warn_not_applied;
 use super::{Adapter, Api, COLLECTIONS};
-use crate::arguments::{Presence, refuse_if};
+use crate::arguments::{Presence, refuse_arguments};
 use crate::pve::storage::download::under_way;
+use crate::pve::storage::file::StorageFile;
 use crate::pve::storage_content::{Content, StorageContent, size_text};
 
 pub(super) static SPEC: Spec = Spec::pve::<Template>("proxmox_template")
     .collections(COLLECTIONS)
+    .may_change(may_change)
     .returns(&[("volid", "The file's id."), super::MSG])
     .example(
         "
@@ -23,6 +25,24 @@ pub(super) static SPEC: Spec = Spec::pve::<Template>("proxmox_template")
 - community.proxmox.proxmox_template: { node: pve1, content_type: iso, src: installer.iso }
 ",
     );
+
+const DEFAULT_STORAGE: &str = "local";
+
+fn may_change(args: &KnownArgs) -> Vec<Scope> {
+    let storage = match args.given("storage") {
+        Some(_) => args.text("storage"),
+        None => Some(DEFAULT_STORAGE.to_owned()),
+    };
+    let mut scopes = Vec::new();
+    for content in Content::ALL {
+        let files = Scope::files(content.word());
+        scopes.push(match &storage {
+            Some(storage) => files.child(storage),
+            None => files,
+        });
+    }
+    scopes
+}
 
 /// community.proxmox's module that uploads, downloads or removes a container template, an ISO or a disk image.
 #[derive(Deserialize, JsonSchema)]
@@ -57,7 +77,7 @@ struct Template {
 
 impl Template {
     fn storage(&self) -> &str {
-        self.storage.as_deref().unwrap_or("local")
+        self.storage.as_deref().unwrap_or(DEFAULT_STORAGE)
     }
 
     fn content(&self) -> Content {
@@ -68,28 +88,23 @@ impl Template {
         self.state == Presence::Present && self.src.is_none() && self.url.is_none()
     }
 
-    async fn appliance(&self, adapter: &Adapter<'_>) -> Result<Plan> {
-        let (pve, name) = (&adapter.pve, self.template.as_deref().unwrap_or_default());
-        let node = pve.node(&self.node).await?.name;
-        let storage_content =
-            StorageContent::open(pve, &node, self.storage(), Content::Vztmpl).await?;
+    async fn download_appliance(&self, adapter: &Adapter<'_>) -> Result<Plan> {
+        let pve = &adapter.pve;
+        let name = self.template.as_deref().unwrap_or_default();
+        let node = pve.node(&self.node).await.at("node")?.name;
+        let storage_content = StorageContent::open(pve, &node, self.storage(), Content::Vztmpl)
+            .await
+            .at("storage")?;
         let report = Report::new().with("volid", storage_content.volid(name));
         let file = storage_content.find(pve, name).await?;
-        let was_there = adapter
-            .observer
-            .pin("was there", || Ok(file.is_some().into()))?
-            == true;
-        let again = self.force
-            && was_there
-            && adapter
-                .observer
-                .done(&storage_content.label("download", name))
-                .is_none();
-        if file.is_some() && !again {
+        let was_there = adapter.first_value("was there", file.is_some())?;
+        let label = storage_content.label("download", name);
+        let downloads_again = self.force && was_there && adapter.observer.done(&label).is_none();
+        if file.is_some() && !downloads_again {
             return Ok(report.into());
         }
         if let Some(wait) = under_way(pve, &storage_content, name).await? {
-            return Ok(wait.into());
+            return Err(wait.into());
         }
         let request = Request::post(format!("/nodes/{node}/aplinfo"))
             .param("storage", self.storage())
@@ -108,29 +123,34 @@ impl Template {
         Ok(Change::new(report).step(step).diff(diff).into())
     }
 
-    async fn file(&self, adapter: &Adapter<'_>) -> Result<Plan> {
-        let place = json!({ "node": self.node, "storage": self.storage(), "content_type": self.content().word() });
-        let own = match self.state {
-            Presence::Absent => {
-                json!({ "filename": self.template, "state": "absent", "force": self.force })
-            }
-            Presence::Present => {
-                let checksum = self.checksum_algorithm.as_ref().zip(self.checksum.as_ref());
-                json!({
-                    "src": self.src,
-                    "url": self.url,
-                    "filename": self.template.as_ref().filter(|_| self.src.is_none()),
-                    "checksum": checksum.map(|(algorithm, sum)| format!("{algorithm}:{sum}")),
-                    "force": self.force,
-                })
-            }
+    fn native(&self) -> StorageFile {
+        let mut file = StorageFile {
+            storage: self.storage().to_owned(),
+            node: Some(self.node.clone()),
+            all_nodes: false,
+            src: None,
+            url: None,
+            filename: self.template.clone(),
+            content_type: Some(self.content()),
+            checksum: None,
+            verify: false,
+            validate_certs: None,
+            force: Some(self.force),
+            state: self.state,
         };
-        adapter
-            .plan_of(
-                "storage_file",
-                joined(joined(Map::new(), place), own).into(),
-            )
-            .await
+        if self.state == Presence::Absent {
+            return file;
+        }
+        file.src.clone_from(&self.src);
+        file.url.clone_from(&self.url);
+        if self.src.is_some() {
+            // The collection uploads a file under its own name.
+            file.filename = None;
+        }
+        if let (Some(algorithm), Some(digits)) = (&self.checksum_algorithm, &self.checksum) {
+            file.checksum = Some(format!("{algorithm}:{digits}"));
+        }
+        file
     }
 }
 
@@ -139,29 +159,33 @@ impl Module for Template {
 
     fn check(&self) -> Result<()> {
         let unnamed = self.template.is_none();
-        let rules = [
+        refuse_arguments([
             (
                 self.src.is_some() && self.url.is_some(),
+                "url",
                 "give `src` or `url`, not both",
             ),
             (
                 self.checksum.is_some() != self.checksum_algorithm.is_some(),
+                "checksum",
                 "`checksum` and `checksum_algorithm` go together",
             ),
             (
                 self.state == Presence::Absent && unnamed,
+                "state",
                 "`state: absent` needs the file's name as `template`",
             ),
             (
                 self.is_appliance() && (unnamed || self.content() != Content::Vztmpl),
+                "template",
                 "give `src` or `url`, or the name of a container appliance as `template`",
             ),
             (
                 self.is_appliance() && self.checksum.is_some(),
+                "checksum",
                 "an appliance takes no `checksum`: PVE's index has it",
             ),
-        ];
-        refuse_if(rules)
+        ])
     }
 
     async fn observe(&self, observer: &Observer) -> Result<Plan> {
@@ -175,17 +199,20 @@ impl Module for Template {
                 "`src` would be a file on {}, and pvbook uploads only from this machine",
                 observer.target_host()
             ))
-            .help("keep the file here and add `delegate_to: localhost`, or give a `url`"));
+            .help("keep the file here and add `delegate_to: localhost`, or give a `url`")
+            .at("src"));
         }
-        let plan = if self.is_appliance() {
-            self.appliance(&adapter).await?
+        let mut plan = if self.is_appliance() {
+            self.download_appliance(&adapter).await?
         } else {
-            self.file(&adapter).await?
+            let plan = observer.plan_for(&self.native()).await;
+            plan.map_err(|error| error.renaming_argument("filename", "template"))?
         };
-        let renamed = uploads
-            .zip(self.template.as_deref())
-            .filter(|(src, name)| src.rsplit('/').next() != Some(name));
-        let plan = without_effect(plan, renamed.map(|_| "template"), "with `src`");
+        if let (Some(src), Some(name)) = (uploads, self.template.as_deref())
+            && src.rsplit('/').next() != Some(name)
+        {
+            plan = warn_not_applied(plan, ["template"], "with `src`");
+        }
         let volid = plan
             .report()
             .and_then(|report| report.get("volid")?.as_str())

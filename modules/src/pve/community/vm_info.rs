@@ -1,15 +1,19 @@
 //! `proxmox_vm_info`
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
+use pvbook_cluster::guest::listing::GuestRows;
+use pvbook_cluster::objects::field;
+use pvbook_cluster::raw::RawGet;
 use pvbook_converge::{
-    Found, GuestKind, Json, Map, Module, Observer, Plan, Pve, Report, Result, Selector, Spec,
+    AtArgument, GuestKind, Json, Map, Module, Observer, Plan, Pve, Report, Result, Spec,
 };
-use pvbook_pve::{Vmid, flag, number};
+use pvbook_pve::{Request, Vmid, flag};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{Api, COLLECTIONS};
+use crate::pve::guest::common::Description;
 
 pub(super) static SPEC: Spec = Spec::pve::<VmInfo>("proxmox_vm_info")
     .collections(COLLECTIONS)
@@ -62,102 +66,117 @@ enum Config {
     Pending,
 }
 
-fn field<'a>(entry: &'a Map, key: &str) -> &'a str {
-    entry.get(key).and_then(Json::as_str).unwrap_or_default()
+impl Kind {
+    fn guest_kind(self) -> Option<GuestKind> {
+        match self {
+            Self::All => None,
+            Self::Qemu => Some(GuestKind::Vm),
+            Self::Lxc => Some(GuestKind::Container),
+        }
+    }
 }
 
-/// The API path of the list that the guest is in.
-fn list_path(entry: &Map) -> String {
-    format!("/nodes/{}/{}", field(entry, "node"), field(entry, "type"))
-}
-
-fn by_vmid(list: &Json) -> impl Iterator<Item = (u64, Map)> {
-    let entries = list.as_array().into_iter().flatten();
-    entries.filter_map(|entry| Some((number(entry.get("vmid")?)?, entry.as_object()?.clone())))
+fn vmid_of(row: &Json) -> Option<Vmid> {
+    field(row, "vmid").parse().ok()
 }
 
 impl VmInfo {
-    fn may_match(&self, vmid: u64, entry: &Map) -> bool {
-        let kind = if field(entry, "type") == "lxc" {
-            Kind::Lxc
-        } else {
-            Kind::Qemu
+    /// The guests' rows in the cluster's list, with the live values of their nodes' lists on top. `None` means every id.
+    async fn rows(&self, pve: &Pve<'_>, vmid: Option<Vmid>) -> Result<BTreeMap<Vmid, Json>> {
+        let cluster_list = GuestRows {
+            kind: self.kind.guest_kind(),
+            vmid,
+            node: None,
         };
-        (self.kind == Kind::All || self.kind == kind)
-            && self
-                .vmid
-                .is_none_or(|wanted| u64::from(wanted.get()) == vmid)
-            && self
-                .node
-                .as_deref()
-                .is_none_or(|node| node == field(entry, "node"))
-    }
-
-    /// PVE's answers do not show what a forecast has done.
-    async fn check_current(&self, pve: &Pve<'_>) -> Result<()> {
-        let kinds = [
-            (Kind::Qemu, GuestKind::Vm),
-            (Kind::Lxc, GuestKind::Container),
-        ];
-        for (_, kind) in kinds
-            .into_iter()
-            .filter(|(own, _)| [Kind::All, *own].contains(&self.kind))
-        {
-            let mut only = self.vmid;
-            if only.is_none() && self.name.is_some() {
-                let selector = Selector {
-                    kind,
-                    vmid: None,
-                    name: self.name.clone(),
-                    node: None,
-                };
-                let Ok(Found::Guest(guest)) = pve.find(&selector).await else {
-                    continue;
-                };
-                only = Some(guest.vmid);
+        let mut rows = BTreeMap::new();
+        for row in pve.read(cluster_list).await? {
+            if let Some(vmid) = vmid_of(&row)
+                && self
+                    .node
+                    .as_ref()
+                    .is_none_or(|node| *node == field(&row, "node"))
+            {
+                rows.insert(vmid, row);
             }
-            pve.guests_are_current(kind, only)?;
         }
-        Ok(())
+        for node in pve.nodes().await? {
+            for kind in GuestKind::ALL {
+                let is_in_list =
+                    |row: &Json| row["node"] == node.name.as_str() && row["type"] == kind.segment();
+                if !node.online || !rows.values().any(is_in_list) {
+                    continue;
+                }
+                let node_list = GuestRows {
+                    kind: Some(kind),
+                    vmid,
+                    node: Some(&node.name),
+                };
+                for live in pve.read(node_list).await? {
+                    let row = vmid_of(&live).and_then(|vmid| rows.get_mut(&vmid));
+                    if let (Some(Json::Object(row)), Json::Object(live)) = (row, live) {
+                        row.extend(live);
+                    }
+                }
+            }
+        }
+        Ok(rows)
     }
 
-    async fn add_details(&self, pve: &Pve<'_>, vmid: u64, entry: &mut Map) -> Result<()> {
-        let path = format!("{}/{vmid}", list_path(entry));
+    /// As [`VmInfo::rows`], for the guests that bear `name`. It reads no other guest's row, so a plan can give the
+    /// answer although earlier tasks would change other guests.
+    async fn rows_named(&self, pve: &Pve<'_>, name: &str) -> Result<BTreeMap<Vmid, Json>> {
+        let mut rows = BTreeMap::new();
+        for kind in GuestKind::ALL {
+            if self.kind.guest_kind().is_some_and(|wanted| wanted != kind) {
+                continue;
+            }
+            for guest in pve.all_named(kind, name).await? {
+                rows.extend(self.rows(pve, Some(guest.vmid)).await?);
+            }
+        }
+        Ok(rows)
+    }
+
+    /// The guest's entry in the result.
+    async fn describe(&self, pve: &Pve<'_>, vmid: Vmid, row: &Json) -> Result<Map> {
+        let mut entry = row.as_object().cloned().unwrap_or_default();
+        entry.insert("vmid".into(), vmid.get().into());
+        entry.insert("template".into(), flag(&row["template"]).into());
+        let path = format!(
+            "/nodes/{}/{}/{vmid}",
+            field(row, "node"),
+            field(row, "type")
+        );
         if self.config != Config::None {
-            let current = if self.config == Config::Current {
-                "1"
-            } else {
-                "0"
-            };
-            let mut config = pve
-                .query(&format!("{path}/config"), &[("current", current)])
-                .await?;
-            without_marker(&mut config);
+            let current = u8::from(self.config == Config::Current);
+            let request = Request::get(format!("{path}/config")).param("current", current);
+            let mut config = pve.read(RawGet(&request)).await?;
+            remove_marker(&mut config);
             entry.insert("config".into(), config);
         }
-        if self.network {
-            let network = match field(entry, "type") {
-                "lxc" => pve.query(&format!("{path}/interfaces"), &[]).await?,
-                _ => {
-                    let reply = pve
-                        .query(&format!("{path}/agent/network-get-interfaces"), &[])
-                        .await?;
-                    reply.get("result").cloned().unwrap_or_default()
-                }
-            };
-            entry.insert("network".into(), network);
+        if self.network && row["type"] == "lxc" {
+            let request = Request::get(format!("{path}/interfaces"));
+            let interfaces = pve.read(RawGet(&request)).await.at("network")?;
+            entry.insert("network".into(), interfaces);
+        } else if self.network {
+            let request = Request::get(format!("{path}/agent/network-get-interfaces"));
+            let reply = pve.read(RawGet(&request)).await.at("network")?;
+            entry.insert("network".into(), reply["result"].clone());
         }
-        Ok(())
+        Ok(entry)
     }
 }
 
 /// A playbook that compares descriptions must see what it wrote.
-fn without_marker(config: &mut Json) {
-    let Some(config) = config.as_object_mut() else {
+fn remove_marker(config: &mut Json) {
+    let whole = config["description"]
+        .as_str()
+        .unwrap_or_default()
+        .to_owned();
+    let Json::Object(config) = config else {
         return;
     };
-    let whole = field(config, "description");
-    let plain = crate::pve::guest::common::Description::plain(whole);
+    let plain = Description::plain(&whole);
     if plain.is_empty() {
         config.shift_remove("description");
     } else if plain != whole.trim_end() {
@@ -166,55 +185,29 @@ fn without_marker(config: &mut Json) {
 }
 
 impl Module for VmInfo {
-    type Observed = Vec<Json>;
+    type Observed = Vec<Map>;
 
     async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {
         let pve = self.api.connect(observer)?;
         if let Some(node) = &self.node {
-            pve.node(node).await?;
+            pve.node(node).await.at("node")?;
         }
-        if observer.check_mode() {
-            self.check_current(&pve).await?;
-        }
-        let resources = pve
-            .shared_now("/cluster/resources", &[("type", "vm")])
-            .await?;
-        let mut guests: BTreeMap<_, _> = by_vmid(&resources)
-            .filter(|(vmid, entry)| self.may_match(*vmid, entry))
-            .collect();
-        let nodes = pve.nodes().await?;
-        let is_up = |entry: &&Map| {
-            nodes
-                .iter()
-                .any(|node| node.online && node.name.as_str() == field(entry, "node"))
+        let rows = match (&self.name, self.vmid) {
+            // Finding the name first costs requests that only a plan needs.
+            (Some(name), None) if observer.check_mode() => self.rows_named(&pve, name).await?,
+            _ => self.rows(&pve, self.vmid).await?,
         };
-        for path in guests
-            .values()
-            .filter(is_up)
-            .map(list_path)
-            .collect::<BTreeSet<_>>()
-        {
-            let list = pve.shared_now(&path, &[]).await?;
-            for (vmid, live) in by_vmid(&list) {
-                if let Some(entry) = guests.get_mut(&vmid) {
-                    entry.extend(live);
-                }
+        let mut guests = Vec::new();
+        for (vmid, row) in &rows {
+            if self
+                .name
+                .as_ref()
+                .is_none_or(|name| *name == field(row, "name"))
+            {
+                guests.push(self.describe(&pve, *vmid, row).await?);
             }
         }
-        guests.retain(|_, entry| {
-            self.name
-                .as_deref()
-                .is_none_or(|name| name == field(entry, "name"))
-        });
-        for (vmid, entry) in &mut guests {
-            entry.insert("vmid".into(), (*vmid).into());
-            entry.insert(
-                "template".into(),
-                entry.get("template").is_some_and(flag).into(),
-            );
-            self.add_details(&pve, *vmid, entry).await?;
-        }
-        Ok(guests.into_values().map(Json::Object).collect())
+        Ok(guests)
     }
 
     fn plan(&self, guests: Self::Observed) -> Result<Plan> {

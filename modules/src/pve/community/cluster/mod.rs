@@ -4,8 +4,9 @@ mod ha;
 mod pool;
 mod pool_member;
 
+use pvbook_cluster::raw::RawGet;
 use pvbook_converge::{Json, Module, Observer, Plan, Report, Result, Spec};
-use pvbook_pve::segment;
+use pvbook_pve::{Request, segment};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -41,19 +42,18 @@ impl Module for NodeInfo {
 
     async fn observe(&self, observer: &Observer) -> Result<Report> {
         let pve = self.api.connect(observer)?;
-        let mut nodes = pve.query("/nodes", &[]).await?;
-        let listed = nodes
-            .as_array_mut()
-            .into_iter()
-            .flatten()
-            .filter(|node| node["status"] != "offline");
-        for node in listed.filter_map(Json::as_object_mut) {
+        let mut nodes = pve.read(RawGet(&Request::get("/nodes"))).await?;
+        for node in nodes.as_array_mut().into_iter().flatten() {
+            if node["status"] == "offline" {
+                continue;
+            }
+            let Json::Object(node) = node else {
+                continue;
+            };
             let name = segment(node.get("node").and_then(Json::as_str).unwrap_or_default());
             for detail in ["network", "version"] {
-                node.insert(
-                    detail.into(),
-                    pve.query(&format!("/nodes/{name}/{detail}"), &[]).await?,
-                );
+                let request = Request::get(format!("/nodes/{name}/{detail}"));
+                node.insert(detail.into(), pve.read(RawGet(&request)).await?);
             }
         }
         Ok(Report::new().with("proxmox_nodes", nodes))

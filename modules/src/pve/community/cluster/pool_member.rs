@@ -1,15 +1,22 @@
 //! `proxmox_pool_member`, which takes one `member` before the collection's 2.0 and a list of `members` from then on.
 
-use pvbook_converge::{Json, Module, Observer, Plan, Report, Result, Spec};
+use pvbook_cluster::pools::storages_scope;
+use pvbook_converge::{
+    Error, Json, KnownArgs, Module, Observer, Plan, Report, Result, Scope, Spec,
+};
+use pvbook_pve::Vmid;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
-use crate::arguments::{Presence, refuse_if};
+use crate::arguments::{Presence, refuse_arguments};
+use crate::pve::cluster::pool_member as native;
 use crate::pve::community::{Adapter, Api, COLLECTIONS};
+use crate::pve::guest::common::GuestSelector;
 
 pub(super) static SPEC: Spec = Spec::pve::<PoolMember>("proxmox_pool_member")
     .collections(COLLECTIONS)
+    .may_change(may_change)
     .returns(&[
         ("poolid", "The pool."),
         ("member", "The `member`, as given."),
@@ -25,6 +32,16 @@ pub(super) static SPEC: Spec = Spec::pve::<PoolMember>("proxmox_pool_member")
 - community.proxmox.proxmox_pool_member: { poolid: web, members: [{ vm: web1 }, { storage: ceph }] }
 ",
     );
+
+fn may_change(args: &KnownArgs) -> Vec<Scope> {
+    // A list of members, or a name, may be about any guest.
+    let vmid = args.text("member").and_then(|id| id.parse::<Vmid>().ok());
+    let storages = match args.text("poolid") {
+        Some(pool) => storages_scope(&pool),
+        None => Scope::objects("/pools"),
+    };
+    vec![Scope::membership(vmid), storages]
+}
 
 #[derive(Clone, Copy, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
@@ -69,114 +86,132 @@ struct PoolMember {
     state: Presence,
 }
 
+impl Listed {
+    fn member(&self) -> (MemberType, &str) {
+        match &self.vm {
+            Some(vm) => (MemberType::Vm, vm),
+            None => (
+                MemberType::Storage,
+                self.storage.as_deref().unwrap_or_default(),
+            ),
+        }
+    }
+}
+
+/// Has an error about the member blame the argument at `path`.
+fn blame_member(mut error: Error, path: &[&str]) -> Error {
+    for native in ["vmid", "name", "storage"] {
+        error = error.moving_argument(native, path);
+    }
+    error
+}
+
 impl PoolMember {
-    async fn plan_of(
+    /// What `pve_pool_member` would do about one member.
+    async fn plan_member(
         &self,
         adapter: &Adapter<'_>,
         kind: MemberType,
         member: &str,
         state: Presence,
     ) -> Result<Plan> {
-        let key = match kind {
-            MemberType::Storage => "storage",
-            MemberType::Vm if member.parse::<u32>().is_ok() => "vmid",
-            MemberType::Vm => "name",
+        let mut task = native::Member {
+            pool: self.poolid.clone(),
+            guest: GuestSelector::default(),
+            storage: None,
+            may_move: self.allow_move && kind == MemberType::Vm,
+            state,
         };
-        let moves = self.allow_move && kind == MemberType::Vm;
-        adapter
-            .plan_of(
-                "pve_pool_member",
-                json!({ "pool": self.poolid, key: member, "state": state, "move": moves }),
-            )
-            .await
+        match kind {
+            MemberType::Storage => task.storage = Some(member.to_owned()),
+            MemberType::Vm if member.parse::<u32>().is_ok() => {
+                let vmid = member
+                    .parse()
+                    .map_err(|invalid| Error::from(invalid).at("vmid"))?;
+                task.guest.vmid = Some(vmid);
+            }
+            MemberType::Vm => task.guest.name = Some(member.to_owned()),
+        }
+        let plan = adapter.observer.plan_for(&task).await;
+        plan.map_err(|error| {
+            error
+                .renaming_argument("pool", "poolid")
+                .renaming_argument("move", "allow_move")
+        })
     }
 
     async fn one(&self, adapter: &Adapter<'_>, member: &str) -> Result<Plan> {
-        let (plan, pool) = (
-            self.plan_of(adapter, self.kind, member, self.state).await?,
-            &self.poolid,
-        );
-        let noun = if self.kind == MemberType::Vm {
-            "VM"
-        } else {
-            "Member"
+        let pool = &self.poolid;
+        let plan = self
+            .plan_member(adapter, self.kind, member, self.state)
+            .await;
+        let plan = plan.map_err(|error| blame_member(error, &["member"]))?;
+        let noun = match self.kind {
+            MemberType::Vm => "VM",
+            MemberType::Storage => "Member",
         };
-        let (done, standing) = match self.state {
-            Presence::Present => (
+        let plan = match self.state {
+            Presence::Present => adapter.with_msg(
+                plan,
                 format!("New member {member} added to the pool {pool}"),
-                "already",
+                format!("{noun} {member} is already part of the pool {pool}"),
             ),
-            Presence::Absent => (
+            Presence::Absent => adapter.with_msg(
+                plan,
                 format!("Member {member} deleted from the pool {pool}"),
-                "not",
+                format!("{noun} {member} is not part of the pool {pool}"),
             ),
         };
-        let plan = adapter.with_msg(
-            plan,
-            done,
-            format!("{noun} {member} is {standing} part of the pool {pool}"),
-        );
         Ok(plan.map_report(|report| report.with("member", member)))
     }
 
     async fn many(&self, adapter: &Adapter<'_>, members: &[Listed]) -> Result<Plan> {
-        let (mut guests, mut storages) = (Vec::new(), Vec::new());
-        for Listed { vm, storage } in members {
-            let kind = if vm.is_some() {
-                MemberType::Vm
-            } else {
-                MemberType::Storage
-            };
-            let member = vm.as_deref().or(storage.as_deref()).unwrap_or_default();
+        // Each guest is in here by its id, also if the task gives its name.
+        let mut listed = Vec::new();
+        for (index, entry) in members.iter().enumerate() {
+            let (kind, member) = entry.member();
             // One that is done is not looked at again in every later round.
-            let key = format!("member {vm:?} {storage:?}");
-            if adapter.observer.pinned(&key).is_none() {
-                match self.plan_of(adapter, kind, member, self.state).await? {
-                    Plan::Converged(report) => adapter
-                        .observer
-                        .pin(&key, || Ok(report.get("vmid").cloned().into()))?,
+            let key = format!("member {index}");
+            if !adapter.has_noted(&key) {
+                let plan = self.plan_member(adapter, kind, member, self.state).await;
+                let path = ["members", &index.to_string()];
+                let report = match plan.map_err(|error| blame_member(error, &path))? {
+                    Plan::Converged(report) => report,
                     plan => return Ok(plan),
                 };
+                let id = report
+                    .vmid()
+                    .map_or(member.to_owned(), |vmid| vmid.to_string());
+                adapter.observer.pin(&key, || Ok(id.into()))?;
             }
-            guests.extend(
-                adapter
-                    .observer
-                    .pinned(&key)
-                    .and_then(|vmid| vmid.as_u64())
-                    .map(|vmid| vmid.to_string()),
-            );
-            storages.extend(storage.clone());
-        }
-        let held_guests = adapter.pve.pool_guests(&self.poolid).await?;
-        let held_storages = adapter.pve.pool_storages(&self.poolid).await?;
-        let held = held_guests
-            .iter()
-            .map(|vmid| (MemberType::Vm, vmid.to_string()))
-            .chain(
-                held_storages
-                    .iter()
-                    .map(|id| (MemberType::Storage, id.clone())),
-            );
-        let mut all = Vec::new();
-        for (kind, member) in held {
-            let (key, listed) = if kind == MemberType::Vm {
-                ("vm", &guests)
-            } else {
-                ("storage", &storages)
-            };
-            if !self.exclusive || listed.contains(&member) {
-                all.push(json!({ key: member }));
-                continue;
-            }
-            match self
-                .plan_of(adapter, kind, &member, Presence::Absent)
-                .await?
-            {
-                Plan::Converged(_) => {}
-                plan => return Ok(plan),
+            if let Some(Json::String(id)) = adapter.observer.pinned(&key) {
+                listed.push((kind, id));
             }
         }
-        Ok(Report::new().with("members", Json::from(all)).into())
+
+        let mut held = Vec::new();
+        for vmid in adapter.pve.pool_guests(&self.poolid).await? {
+            held.push((MemberType::Vm, vmid.to_string()));
+        }
+        for storage in adapter.pve.pool_storages(&self.poolid).await? {
+            held.push((MemberType::Storage, storage));
+        }
+        let mut staying = Vec::new();
+        for entry in held {
+            let (kind, id) = &entry;
+            if self.exclusive && !listed.contains(&entry) {
+                let removal = self.plan_member(adapter, *kind, id, Presence::Absent).await;
+                match removal.map_err(|error| blame_member(error, &["exclusive"]))? {
+                    Plan::Converged(_) => continue,
+                    plan => return Ok(plan),
+                }
+            }
+            staying.push(match kind {
+                MemberType::Vm => json!({ "vm": id }),
+                MemberType::Storage => json!({ "storage": id }),
+            });
+        }
+        Ok(Report::new().with("members", staying).into())
     }
 }
 
@@ -184,30 +219,36 @@ impl Module for PoolMember {
     type Observed = Plan;
 
     fn check(&self) -> Result<()> {
-        let (single, mut listed) = (self.member.is_some(), self.members.iter().flatten());
-        let rules = [
+        let is_single = self.member.is_some();
+        let members = self.members.as_deref().unwrap_or_default();
+        let is_ambiguous = |entry: &Listed| entry.vm.is_some() == entry.storage.is_some();
+        refuse_arguments([
             (
-                single == self.members.is_some(),
+                is_single == self.members.is_some(),
+                "members",
                 "give one of `member` and `members`",
             ),
             (
-                !single && self.kind == MemberType::Storage,
+                !is_single && self.kind == MemberType::Storage,
+                "type",
                 "`type` goes with `member`",
             ),
             (
-                listed.any(|one| one.vm.is_some() == one.storage.is_some()),
+                members.iter().any(is_ambiguous),
+                "members",
                 "each of `members` is a `vm` or a `storage`",
             ),
             (
-                self.exclusive && (single || self.state == Presence::Absent),
+                self.exclusive && (is_single || self.state == Presence::Absent),
+                "exclusive",
                 "`exclusive` goes with `members` and `state: present`",
             ),
-        ];
-        refuse_if(rules)
+        ])
     }
 
     async fn observe(&self, observer: &Observer) -> Result<Plan> {
-        let (adapter, pool) = (Adapter::open(&self.api, observer)?, self.poolid.as_str());
+        let adapter = Adapter::open(&self.api, observer)?;
+        let pool = self.poolid.as_str();
         let plan = match &self.member {
             Some(member) => self.one(&adapter, member).await?,
             None => {

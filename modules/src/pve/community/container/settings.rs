@@ -1,14 +1,15 @@
 //! The arguments of `proxmox` that are a container's settings, and their translation to PVE's keys.
 
 use ipnet::IpNet;
-use pvbook_converge::{Error, Guest, Json, Map, Result};
+use pvbook_converge::{AtArgument, Error, Guest, Json, Map, Result};
 use pvbook_pve::props::Props;
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-use serde_json::json;
+use serde::Deserialize;
 
-#[derive(Deserialize, Serialize, JsonSchema)]
-pub(super) struct Given {
+use crate::pve::community::guest::config::is_bare_size;
+
+#[derive(Deserialize, JsonSchema)]
+pub(super) struct CtArguments {
     /// The cores that it may use.
     cores: Option<u32>,
     /// The most host CPUs' worth of time to use: PVE's `cpulimit`.
@@ -53,7 +54,7 @@ pub(super) struct Given {
     mount_volumes: Option<Vec<Volume>>,
 }
 
-#[derive(Deserialize, Serialize, JsonSchema)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Volume {
     /// A mount point's slot, such as `mp0`.
@@ -95,41 +96,66 @@ impl Volume {
 }
 
 /// What `proxmox_default_behavior: compatibility` stands for.
-pub(super) fn old_defaults(storage: &str) -> Json {
-    json!({
-        "rootfs": format!("{storage}:3"), "cores": 1, "cpulimit": 1, "cpuunits": 1000, "memory": 512, "swap": 0,
-        "onboot": false,
-    })
+pub(super) fn old_defaults(storage: &str) -> Map {
+    let defaults = [
+        ("rootfs", Json::from(format!("{storage}:3"))),
+        ("cores", 1.into()),
+        ("cpulimit", 1.into()),
+        ("cpuunits", 1000.into()),
+        ("memory", 512.into()),
+        ("swap", 0.into()),
+        ("onboot", false.into()),
+    ];
+    Map::from_iter(defaults.map(|(key, value)| (key.to_owned(), value)))
 }
 
-impl Given {
+/// A property string, from the collection's list of its parts. An empty list changes nothing.
+fn from_parts(parts: Option<&[String]>) -> Json {
+    match parts {
+        None => Json::Null,
+        Some([]) => Map::new().into(),
+        Some(parts) => parts.join(",").into(),
+    }
+}
+
+/// A volume that is only a size is where `guest` has it, or else on `storage`.
+fn with_storage(slot: &str, volume: String, guest: Option<&Guest>, storage: &str) -> Json {
+    if !is_bare_size(&volume) {
+        return volume.into();
+    }
+    let present = guest.and_then(|guest| guest.get(slot)?.split_once(':'));
+    let storage = present.map_or(storage, |(storage, _)| storage);
+    format!("{storage}:{volume}").into()
+}
+
+impl CtArguments {
     pub fn address(&self) -> Result<Option<IpNet>> {
-        let wrong = |_| {
-            Error::invalid(
-                "`ip_address` takes an address with its prefix length, as in 192.0.2.9/24",
-            )
+        let Some(address) = &self.ip_address else {
+            return Ok(None);
         };
-        self.ip_address
-            .as_ref()
-            .map(|address| address.trim().parse().map_err(wrong))
-            .transpose()
+        let problem = "`ip_address` takes an address with its prefix length, as in 192.0.2.9/24";
+        match address.trim().parse() {
+            Ok(address) => Ok(Some(address)),
+            Err(_) => Err(Error::invalid(problem).at("ip_address")),
+        }
     }
 
     /// `settings`, with `ip_address` as a part of `net0`.
-    pub fn addressed(&self, mut settings: Map, guest: Option<&Guest>) -> Result<Map> {
+    pub fn with_address(&self, mut settings: Map, guest: Option<&Guest>) -> Result<Map> {
         let Some(address) = self.address()? else {
             return Ok(settings);
         };
-        if !settings.contains_key("net0") && guest.is_none_or(|guest| guest.get("net0").is_none()) {
-            return Err(Error::invalid(
-                "`ip_address` is that of `net0`, which `netif` must give",
-            ));
-        }
-        let mut nic = Props::from_json("net0", settings.get("net0").unwrap_or(&json!({})))?;
-        let part = if address.addr().is_ipv4() {
-            "ip"
-        } else {
-            "ip6"
+        let mut nic = match settings.get("net0") {
+            Some(given) => Props::from_json("net0", given)?,
+            None if guest.is_some_and(|guest| guest.get("net0").is_some()) => Props::new("net0"),
+            None => {
+                let problem = "`ip_address` is that of `net0`, which `netif` must give";
+                return Err(Error::invalid(problem).at("ip_address"));
+            }
+        };
+        let part = match address {
+            IpNet::V4(_) => "ip",
+            IpNet::V6(_) => "ip6",
         };
         nic.set(part, &address.to_string())?;
         settings.insert("net0".into(), nic.to_string().into());
@@ -139,83 +165,114 @@ impl Given {
         Ok(settings)
     }
 
-    fn given(&self) -> Map {
-        let mut given = json!(self).as_object().cloned().unwrap_or_default();
-        given.retain(|_, value| !value.is_null());
-        given
+    /// Each argument that is given and stands for one of PVE's keys, with the value for that key.
+    fn single_settings(&self) -> Vec<(&'static str, Json)> {
+        let mut settings = vec![
+            ("cores", Json::from(self.cores)),
+            ("cpus", self.cpus.into()),
+            ("cpuunits", self.cpuunits.into()),
+            ("memory", self.memory.into()),
+            ("swap", self.swap.into()),
+            ("cmode", self.cmode.clone().into()),
+            ("description", self.description.clone().into()),
+            ("hookscript", self.hookscript.clone().into()),
+            ("nameserver", self.nameserver.clone().into()),
+            ("searchdomain", self.searchdomain.clone().into()),
+            ("timezone", self.timezone.clone().into()),
+            ("onboot", self.onboot.into()),
+            ("tags", self.tags.clone().into()),
+            ("features", from_parts(self.features.as_deref())),
+            ("startup", from_parts(self.startup.as_deref())),
+        ];
+        settings.retain(|(_, value)| !value.is_null());
+        settings
     }
 
-    pub fn names(&self) -> Vec<String> {
-        self.given().into_iter().map(|(name, _)| name).collect()
+    /// The arguments that are given.
+    pub fn names(&self) -> Vec<&'static str> {
+        let mut names = Vec::new();
+        for (name, _) in self.single_settings() {
+            names.push(name);
+        }
+        for (name, is_given) in [
+            ("netif", self.netif.is_some()),
+            ("ip_address", self.ip_address.is_some()),
+            ("disk", self.disk.is_some()),
+            ("disk_volume", self.disk_volume.is_some()),
+            ("mounts", self.mounts.is_some()),
+            ("mount_volumes", self.mount_volumes.is_some()),
+        ] {
+            if is_given {
+                names.push(name);
+            }
+        }
+        names
     }
 
     pub fn has_root(&self) -> bool {
         self.disk.is_some() || self.disk_volume.is_some()
     }
 
-    /// As `ct_config` takes them. A volume that is only a size is where `guest` has it, or else on `storage`.
-    pub fn translated(&self, guest: Option<&Guest>, storage: &str) -> Result<Map> {
-        if (self.disk.is_some() && self.disk_volume.is_some())
-            || (self.mounts.is_some() && self.mount_volumes.is_some())
-        {
-            return Err(Error::invalid(
-                "give a volume as text (`disk`, `mounts`) or in parts, not both",
-            ));
+    /// The settings as `ct_config` takes them. `storage` is for a new volume that names none.
+    pub fn translate(&self, guest: Option<&Guest>, storage: &str) -> Result<Map> {
+        let twice = "give a volume as text (`disk`, `mounts`) or in parts, not both";
+        if self.disk.is_some() && self.disk_volume.is_some() {
+            return Err(Error::invalid(twice).at("disk_volume"));
         }
-        let placed = |slot: &str, value: &Json| {
-            let text = pvbook_pve::text(value).unwrap_or_default();
-            let own = guest.and_then(|guest| Some(guest.get(slot)?.split_once(':')?.0));
-            let is_size = text
-                .split(',')
-                .next()
-                .is_some_and(|first| first.parse::<f64>().is_ok());
-            let text = if is_size {
-                format!("{}:{text}", own.unwrap_or(storage))
-            } else {
-                text
-            };
-            (slot.to_owned(), Json::from(text))
-        };
+        if self.mounts.is_some() && self.mount_volumes.is_some() {
+            return Err(Error::invalid(twice).at("mount_volumes"));
+        }
         let mut settings = Map::new();
-        for (name, value) in self.given() {
-            let entries = value.as_object().into_iter().flatten();
-            match name.as_str() {
-                "disk_volume" | "mount_volumes" | "ip_address" => {}
-                "disk" => settings.extend([placed("rootfs", &value)]),
-                "mounts" => settings.extend(entries.map(|(slot, value)| placed(slot, value))),
-                "netif" => {
-                    settings.extend(entries.map(|(slot, value)| (slot.clone(), value.clone())))
-                }
-                "cpus" => settings.extend([("cpulimit".to_owned(), value)]),
-                "features" | "startup" => {
-                    let parts: Vec<_> = value
-                        .as_array()
-                        .into_iter()
-                        .flatten()
-                        .filter_map(Json::as_str)
-                        .collect();
-                    settings.insert(
-                        name,
-                        if parts.is_empty() {
-                            json!({})
-                        } else {
-                            parts.join(",").into()
-                        },
-                    );
-                }
-                _ => settings.extend([(name, value)]),
+        for (name, value) in self.single_settings() {
+            let key = if name == "cpus" { "cpulimit" } else { name };
+            settings.insert(key.to_owned(), value);
+        }
+        for (slot, nic) in self.netif.iter().flatten() {
+            if !nic.is_null() {
+                settings.insert(slot.clone(), nic.clone());
             }
         }
-        if let Some(root) = &self.disk_volume {
-            settings.insert("rootfs".into(), root.text("rootfs")?.into());
+        if let Some(root) = &self.disk {
+            let root = with_storage("rootfs", root.clone(), guest, storage);
+            settings.insert("rootfs".into(), root);
         }
-        for mount in self.mount_volumes.iter().flatten() {
-            let slot = mount.id.as_ref().filter(|_| mount.mountpoint.is_some());
-            let slot = slot.ok_or_else(|| {
-                Error::invalid("each of `mount_volumes` needs `id` and `mountpoint`")
-            })?;
-            settings.insert(slot.clone(), mount.text(slot)?.into());
+        for (slot, mount) in self.mounts.iter().flatten() {
+            let mount = pvbook_pve::text(mount).unwrap_or_default();
+            settings.insert(slot.clone(), with_storage(slot, mount, guest, storage));
+        }
+        if let Some(root) = &self.disk_volume {
+            let root = root.text("rootfs").at("disk_volume")?;
+            settings.insert("rootfs".into(), root.into());
+        }
+        for (index, mount) in self.mount_volumes.iter().flatten().enumerate() {
+            let (Some(slot), Some(_)) = (&mount.id, &mount.mountpoint) else {
+                let problem = "each of `mount_volumes` needs `id` and `mountpoint`";
+                return Err(Error::invalid(problem).at(index).at("mount_volumes"));
+            };
+            let mount = mount.text(slot).at(index).at("mount_volumes")?;
+            settings.insert(slot.clone(), mount.into());
         }
         Ok(settings)
+    }
+
+    /// Has an error about one of PVE's keys blame the argument that gave it.
+    pub fn blame(&self, mut error: Error) -> Error {
+        for (argument, entries) in [("netif", &self.netif), ("mounts", &self.mounts)] {
+            for (slot, _) in entries.iter().flatten() {
+                error = error.moving_argument(slot, &[argument, slot]);
+            }
+        }
+        for (index, mount) in self.mount_volumes.iter().flatten().enumerate() {
+            if let Some(slot) = &mount.id {
+                error = error.moving_argument(slot, &["mount_volumes", &index.to_string()]);
+            }
+        }
+        let root = match self.disk_volume {
+            Some(_) => "disk_volume",
+            None => "disk",
+        };
+        error
+            .renaming_argument("rootfs", root)
+            .renaming_argument("cpulimit", "cpus")
     }
 }

@@ -1,9 +1,10 @@
 //! `proxmox_disk`
 
+mod present;
 mod reassign;
 
 use pvbook_converge::{
-    Error, Guest, GuestKind, Json, Map, Module, Observer, Plan, Report, Result, Spec,
+    AtArgument, Error, Guest, KnownArgs, Map, Module, Observer, Plan, Result, Scope, Spec,
 };
 use pvbook_pve::props::Props;
 use pvbook_pve::{DiskSize, Vmid};
@@ -11,15 +12,21 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::guest::{Who, kept_warning, one_of, unchanged, without_effect};
+use super::guest::config::blame_device_part;
+use super::guest::{
+    GuestRef, blame_given_name, check_names_a_guest, guest_scopes, image_format, selector_of,
+    unchanged,
+};
+use super::unused::{unused_arguments, warn_not_applied};
 use super::{Adapter, Api, COLLECTIONS};
-use crate::arguments::refuse_if;
-use crate::pve::guest::drive::format_of;
+use crate::arguments::refuse_arguments;
+use crate::pve::guest::disk::{self as native, VmDisk};
+use crate::pve::guest::disk_resize::DiskResize;
 use crate::pve::guest::drive::{Drive, bus};
-use crate::pve::guest::settings::{Context, Settings, Update, origin};
 
 pub(super) static SPEC: Spec = Spec::pve::<Disk>("proxmox_disk")
     .collections(COLLECTIONS)
+    .may_change(may_change)
     .returns(&[crate::pve::guest::VMID, super::MSG])
     .example(
         "
@@ -27,6 +34,17 @@ pub(super) static SPEC: Spec = Spec::pve::<Disk>("proxmox_disk")
 - community.proxmox.proxmox_disk: { name: web1, disk: scsi0, size: +5G, state: resized }
 ",
     );
+
+fn may_change(args: &KnownArgs) -> Vec<Scope> {
+    let mut scopes = guest_scopes(args, "vmid", "name");
+    if args.given("target_vmid").is_some() {
+        let target = args
+            .text("target_vmid")
+            .and_then(|id| id.parse::<Vmid>().ok());
+        scopes.extend(Scope::whole_guest(target));
+    }
+    scopes
+}
 
 /// community.proxmox's module that adds, changes, grows, moves, detaches or destroys a VM's disk.
 ///
@@ -117,14 +135,31 @@ impl JsonSchema for Options {
     }
 
     fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
-        let entries = OPTIONS.iter().flat_map(|(kind, names)| {
+        let mut properties = Map::new();
+        for (kind, names) in OPTIONS {
             let schema = json!({ "description": "PVE's drive option of this name.", "type": kind });
-            names
-                .iter()
-                .map(move |name| ((*name).to_owned(), schema.clone()))
-        });
-        schemars::json_schema!({ "type": "object", "properties": entries.collect::<Map>() })
+            for name in names {
+                properties.insert((*name).to_owned(), schema.clone());
+            }
+        }
+        schemars::json_schema!({ "type": "object", "properties": properties })
     }
+}
+
+/// The `size` of `state: resized`.
+enum Resize {
+    To(DiskSize),
+    By(DiskSize),
+}
+
+fn is_unused_slot(slot: &str) -> bool {
+    slot.strip_prefix("unused")
+        .is_some_and(|index| index.parse::<u8>().is_ok())
+}
+
+/// The volume that a slot holds, whether it is a drive's or an unused one.
+fn volume_at(guest: &Guest, slot: &str) -> Option<String> {
+    guest.get(slot)?.split(',').next().map(str::to_owned)
 }
 
 impl Disk {
@@ -134,188 +169,64 @@ impl Disk {
         if matches!(props.get("discard"), Some("True" | "true" | "yes")) {
             props.set("discard", "on")?;
         }
-        props.set("file", self.iso_image.as_deref().unwrap_or_default())?;
+        if let Some(iso) = &self.iso_image {
+            props
+                .set("file", iso)
+                .map_err(|invalid| Error::from(invalid).at("iso_image"))?;
+        }
         Ok(props)
-    }
-
-    /// The value that allocates the disk.
-    fn fresh(&self) -> Result<Props> {
-        let mut props = self.options()?;
-        if self.iso_image.is_some() {
-            return Ok(props);
-        }
-        let needs =
-            |what: &str| Error::failed(format!("a new disk at {} needs its `{what}`", self.disk));
-        let storage = self.storage.as_deref().ok_or_else(|| needs("storage"))?;
-        let volume = match (&self.import_from, &self.size) {
-            (Some(_), _) => format!("{storage}:0"),
-            _ if props.get("media") == Some("cdrom") => storage.to_owned(),
-            (_, Some(size)) => format!("{storage}:{}", size.trim_end_matches('G')),
-            (_, None) => return Err(needs("size")),
-        };
-        props.set("file", &volume)?;
-        props.set(
-            "import-from",
-            self.import_from.as_deref().unwrap_or_default(),
-        )?;
-        props.set("format", self.format.as_deref().unwrap_or_default())?;
-        Ok(props)
-    }
-
-    async fn present(&self, adapter: &Adapter<'_>, guest: Guest) -> Result<Plan> {
-        let drive = Drive::at(&guest, &self.disk)?;
-        let first = adapter.observer.pin("first volume", || {
-            Ok(json!(drive.as_ref().map(Drive::volume)))
-        })?;
-        let mut unapplied = Vec::new();
-        let (props, warning) = match drive {
-            None if self.create == Create::Disabled => {
-                let why = format!(
-                    "{guest} has no disk at {}, and `create` is disabled",
-                    self.disk
-                );
-                return Ok(Report::about(guest.subject()).warn(why).into());
-            }
-            None => (self.fresh()?, None),
-            Some(drive)
-                if self.create == Create::Forced
-                    && !drive.is_cdrom()
-                    && first == drive.volume() =>
-            {
-                return self.replaced(adapter, &guest).await;
-            }
-            Some(drive) => {
-                let props = self.options()?;
-                let named = |part: &str| {
-                    matches!(part, "file" | "size" | "format" | "media")
-                        || props.get(part).is_some()
-                };
-                let warning = kept_warning(&self.disk, &drive.props, &named);
-                if first == drive.volume() && !drive.is_cdrom() {
-                    unapplied = self.unlike(&guest, &drive)?;
-                }
-                (props, warning)
-            }
-        };
-        let value = (!props.is_empty()).then(|| (self.disk.clone(), Json::from(props.to_string())));
-        let settings = Map::from_iter(value);
-        let plan = adapter
-            .configure(guest, settings)
-            .await?
-            .map_report(|report| report.warn_all(warning));
-        Ok(without_effect(
-            plan,
-            unapplied,
-            "to a disk that exists, but by `state: moved` or `resized`",
-        ))
-    }
-
-    /// The arguments for a new disk that `drive` does not match.
-    fn unlike(&self, guest: &Guest, drive: &Drive) -> Result<Vec<&str>> {
-        let slot = &self.disk;
-        let mut unlike = Vec::new();
-        if self.storage.is_some() && drive.storage() != self.storage.as_deref() {
-            unlike.push("storage");
-        }
-        // PVE chooses the size of these itself.
-        let fixed = matches!(bus(slot), Some("efidisk" | "tpmstate"));
-        if let Some(size) = &self.size
-            && let Ok(size) = format!("{}G", size.trim_end_matches('G')).parse::<DiskSize>()
-            && !fixed
-            && drive.size() < Some(size)
-        {
-            unlike.push("size");
-        }
-        if self
-            .format
-            .as_deref()
-            .is_some_and(|format| format != format_of(drive))
-        {
-            unlike.push("format");
-        }
-        if let Some(source) = &self.import_from
-            && origin::differs(guest, &origin::import_field(slot), source)?
-        {
-            unlike.push("import_from");
-        }
-        Ok(unlike)
-    }
-
-    /// `create: forced`. In one write, as a slot that is emptied first drops out of the boot order.
-    async fn replaced(&self, adapter: &Adapter<'_>, guest: &Guest) -> Result<Plan> {
-        let label = format!("replace {} of {guest}", self.disk);
-        if adapter.observer.done(&label).is_some() {
-            return Ok(unchanged(guest));
-        }
-        let settings = Settings::one(&self.disk, &self.fresh()?.to_string())?.replacing_disks();
-        let context = Context::observe(
-            adapter.observer,
-            &adapter.pve,
-            guest.clone(),
-            &settings,
-            false,
-        )
-        .await?;
-        let mut update = Update::new(context, &settings);
-        update.label = Some(label);
-        update.plan(|report| report)
     }
 
     fn drive(&self, guest: &Guest) -> Result<Drive> {
-        Drive::at(guest, &self.disk)?
-            .ok_or_else(|| Error::failed(format!("{guest} has no disk at {}", self.disk)))
+        Drive::at(guest, &self.disk)?.ok_or_else(|| {
+            Error::failed(format!("{guest} has no disk at {}", self.disk)).at("disk")
+        })
     }
 
-    /// The size, and whether it is a growth.
-    fn resize(&self) -> Result<(DiskSize, bool)> {
-        let size = self
-            .size
-            .as_deref()
-            .ok_or_else(|| Error::invalid("`state: resized` needs a `size`"))?
-            .trim();
-        Ok((size.trim_start_matches('+').parse()?, size.starts_with('+')))
+    fn wanted_resize(&self) -> Result<Resize> {
+        let Some(text) = self.size.as_deref().map(str::trim) else {
+            return Err(Error::invalid("`state: resized` needs a `size`").at("state"));
+        };
+        let size = text.trim_start_matches('+').parse().map_err(Error::from);
+        let size = size.at("size")?;
+        Ok(if text.starts_with('+') {
+            Resize::By(size)
+        } else {
+            Resize::To(size)
+        })
     }
 
-    async fn resized(&self, adapter: &Adapter<'_>, guest: &Guest) -> Result<Plan> {
-        let (present, (size, relative)) = (self.drive(guest)?.size(), self.resize()?);
+    async fn resize(&self, adapter: &Adapter<'_>, guest: &Guest) -> Result<Plan> {
+        let slot = &self.disk;
+        let present = self.drive(guest)?.size();
         // What goes on the wire is absolute, so a request that is sent twice grows the disk once.
-        let size = adapter.observer.pin("size", || {
-            let unknown = || match adapter.observer.check_mode() {
-                true => Error::undetermined(format!(
-                    "{} of {guest} has no size yet to grow from",
-                    self.disk
-                )),
-                false => Error::failed(format!(
-                    "PVE gives no size for {} of {guest} to grow from",
-                    self.disk
-                )),
-            };
-            let base = if relative {
-                present.ok_or_else(unknown)?.bytes()
-            } else {
-                0
-            };
-            // An imported disk can have any size, and `disk_resize` takes whole KiB.
-            Ok(base
-                .saturating_add(size.bytes())
-                .div_ceil(1024)
-                .saturating_mul(1024)
-                .into())
-        })?;
-        let size = DiskSize::from_bytes(size.as_u64().unwrap_or_default());
+        let first = adapter.first_value("first size", present.map(DiskSize::bytes))?;
+        let bytes = match (self.wanted_resize()?, first) {
+            (Resize::To(size), _) => size.bytes(),
+            (Resize::By(growth), Some(first)) => first.saturating_add(growth.bytes()),
+            (Resize::By(_), None) if adapter.observer.check_mode() => {
+                let why = format!("{slot} of {guest} has no size yet to grow from");
+                return Err(Error::undetermined(why));
+            }
+            (Resize::By(_), None) => {
+                let problem = format!("PVE gives no size for {slot} of {guest} to grow from");
+                return Err(Error::failed(problem).at("size"));
+            }
+        };
+        // An imported disk can have any size, and `disk_resize` takes whole KiB.
+        let size = DiskSize::from_bytes(bytes.div_ceil(1024).saturating_mul(1024));
         if present == Some(size) {
             return Ok(unchanged(guest));
         }
-        adapter
-            .ask_about(
-                guest,
-                "disk_resize",
-                json!({ "disk": self.disk, "size": size.to_string() }),
-            )
-            .await
+        let resize = DiskResize {
+            guest: selector_of(guest),
+            disk: slot.clone(),
+            size,
+        };
+        adapter.observer.plan_for(&resize).await
     }
 
-    async fn moved(&self, adapter: &Adapter<'_>, guest: &Guest) -> Result<Plan> {
+    async fn relocate(&self, adapter: &Adapter<'_>, guest: &Guest) -> Result<Plan> {
         if let Some(vmid) = self.target_vmid {
             let slot = self.target_disk.as_ref().unwrap_or(&self.disk);
             return reassign::plan(adapter, (guest, &self.disk), (vmid, slot)).await;
@@ -324,138 +235,156 @@ impl Disk {
         if drive.storage() == self.target_storage.as_deref() && self.format.is_none() {
             return Ok(unchanged(guest));
         }
-        let args = json!({
-            "disk": self.disk,
-            "storage": self.target_storage,
-            "format": self.format,
-            "keep_source": !self.delete_moved,
-            "bwlimit": self.bwlimit,
-        });
-        adapter.ask_about(guest, "vm_disk", args).await
+        let relocation = VmDisk {
+            guest: selector_of(guest),
+            disk: self.disk.clone(),
+            storage: self.target_storage.clone(),
+            format: image_format(self.format.as_deref())?,
+            keep_source: !self.delete_moved,
+            bwlimit: self.bwlimit,
+            ..VmDisk::default()
+        };
+        let plan = adapter.observer.plan_for(&relocation).await;
+        plan.map_err(|error| {
+            error
+                .renaming_argument("storage", "target_storage")
+                .renaming_argument("keep_source", "delete_moved")
+        })
     }
-}
 
-async fn detached(adapter: &Adapter<'_>, guest: &Guest, slot: &str) -> Result<Plan> {
-    adapter
-        .configure(
-            guest.clone(),
-            Map::from_iter([("delete".into(), Json::from(slot))]),
-        )
-        .await
+    async fn next(&self, adapter: &Adapter<'_>) -> Result<Plan> {
+        let wanted = GuestRef::vm(self.vmid, self.name.as_deref());
+        let guest = adapter.existing(wanted).await?;
+        let slot = &self.disk;
+        let existed = adapter.first_value("existed", guest.get(slot).is_some())?;
+        let plan = match self.state {
+            State::Present => self.present(adapter, &guest).await?,
+            State::Resized => self.resize(adapter, &guest).await?,
+            State::Moved => self.relocate(adapter, &guest).await?,
+            State::Detached if is_unused_slot(slot) => unchanged(&guest),
+            State::Detached => adapter.delete_settings(&guest, &[slot]).await?,
+            State::Absent => destroy(adapter, &guest, slot).await?,
+        };
+        let changed = match self.state {
+            State::Present if existed && self.create != Create::Forced => "updated in",
+            State::Present => "created in",
+            State::Resized => "resized in",
+            State::Moved => "moved from",
+            State::Detached => "detached from",
+            State::Absent => "removed from",
+        };
+        let vmid = guest.vmid;
+        Ok(adapter.with_msg(
+            plan,
+            format!("Disk {slot} {changed} VM {vmid}"),
+            format!("Disk {slot} is up to date in VM {vmid}"),
+        ))
+    }
+
+    /// Has an error about the drive's setting blame the argument that gave the part at fault.
+    fn blame(&self, error: Error) -> Error {
+        let whole = match self.iso_image {
+            Some(_) => "iso_image",
+            None => "disk",
+        };
+        let error = blame_device_part(error, &self.disk, whole);
+        blame_given_name(error, self.vmid, "name").renaming_argument("delete", "disk")
+    }
+
+    /// What the task gives and its `state` has no use for.
+    fn unused_arguments(&self) -> Vec<&str> {
+        let present = self.state == State::Present;
+        let resizes = self.state == State::Resized;
+        let moves = self.state == State::Moved;
+        let copies = moves && self.target_vmid.is_none();
+        let mut unused = unused_arguments([
+            ("create", self.create != Create::Regular, present),
+            ("storage", self.storage.is_some(), present),
+            ("size", self.size.is_some(), present || resizes),
+            ("format", self.format.is_some(), present || copies),
+            ("import_from", self.import_from.is_some(), present),
+            ("iso_image", self.iso_image.is_some(), present),
+            ("target_storage", self.target_storage.is_some(), moves),
+            ("delete_moved", self.delete_moved, copies),
+            ("bwlimit", self.bwlimit.is_some(), copies),
+            ("target_vmid", self.target_vmid.is_some(), moves),
+        ]);
+        if !present {
+            unused.extend(self.options.0.keys().map(String::as_str));
+        }
+        unused
+    }
 }
 
 /// Destroys what the slot held when the task began.
-pub(super) async fn destroyed(adapter: &Adapter<'_>, guest: &Guest, slot: &str) -> Result<Plan> {
-    let volume = json!(guest.get(slot).and_then(|value| value.split(',').next()));
-    let first = adapter
-        .observer
-        .pin(&format!("volume at {slot}"), || Ok(volume.clone()))?;
-    match Drive::at(guest, slot)? {
-        _ if volume.is_null() || volume != first => Ok(unchanged(guest)),
-        Some(drive) if drive.is_cdrom() => detached(adapter, guest, slot).await,
-        _ => {
-            adapter
-                .ask_about(guest, "vm_disk", json!({ "disk": slot, "state": "absent" }))
-                .await
-        }
+pub(super) async fn destroy(adapter: &Adapter<'_>, guest: &Guest, slot: &str) -> Result<Plan> {
+    let volume = volume_at(guest, slot);
+    let first = adapter.first_value(&format!("volume at {slot}"), volume.clone())?;
+    if volume.is_none() || volume != first {
+        return Ok(unchanged(guest));
     }
+    if Drive::at(guest, slot)?.is_some_and(|drive| drive.is_cdrom()) {
+        return adapter.delete_settings(guest, &[slot]).await;
+    }
+    let removal = VmDisk {
+        guest: selector_of(guest),
+        disk: slot.to_owned(),
+        state: native::State::Absent,
+        ..VmDisk::default()
+    };
+    adapter.observer.plan_for(&removal).await
 }
 
 impl Module for Disk {
     type Observed = Plan;
 
     fn check(&self) -> Result<()> {
-        let is_unused = |slot: &str| {
-            slot.strip_prefix("unused")
-                .is_some_and(|index| index.parse::<u8>().is_ok())
-        };
-        let (moved, given_away) = (self.state == State::Moved, self.target_vmid.is_some());
+        let moves = self.state == State::Moved;
+        let reassigns = self.target_vmid.is_some();
         let takes_unused =
-            matches!(self.state, State::Absent | State::Detached) || (moved && given_away);
-        let rules = [
+            matches!(self.state, State::Absent | State::Detached) || (moves && reassigns);
+        let is_target_slot = |slot| reassigns && (bus(slot).is_some() || is_unused_slot(slot));
+        let combinations = refuse_arguments([
             (
-                bus(&self.disk).is_none() && !(is_unused(&self.disk) && takes_unused),
+                bus(&self.disk).is_none() && !(is_unused_slot(&self.disk) && takes_unused),
+                "disk",
                 "`disk` takes a slot such as scsi1, or with `absent`, `detached` and `target_vmid` one such as unused0",
             ),
             (
-                self.target_disk
-                    .as_deref()
-                    .is_some_and(|slot| !given_away || !(bus(slot).is_some() || is_unused(slot))),
+                !self.target_disk.as_deref().is_none_or(is_target_slot),
+                "target_disk",
                 "`target_disk` takes a slot such as scsi1, of the VM that `target_vmid` names",
             ),
             (
                 self.import_from.is_some() && self.size.is_some(),
+                "size",
                 "give `import_from` or `size`, not both",
             ),
             (
-                moved && self.target_storage.is_some() == given_away,
+                moves && self.target_storage.is_some() == reassigns,
+                "state",
                 "`state: moved` needs one of `target_storage` and `target_vmid`",
             ),
+        ]);
+        let mut checks = vec![
+            combinations,
+            check_names_a_guest(self.vmid, self.name.as_deref(), "name"),
+            self.options().map(drop),
         ];
-        let problems = refuse_if(rules).err().into_iter();
-        let size = self.resize().err().filter(|_| self.state == State::Resized);
-        let others = [
-            one_of(self.vmid, self.name.as_deref(), "name").err(),
-            self.options().err(),
-            size,
-        ];
-        Error::all(problems.chain(others.into_iter().flatten()))
+        if self.state == State::Resized {
+            checks.push(self.wanted_resize().map(drop));
+        }
+        Error::all(checks.into_iter().filter_map(Result::err))
     }
 
     async fn observe(&self, observer: &Observer) -> Result<Plan> {
         let adapter = Adapter::with_timeout(&self.api, observer, self.timeout)?;
-        let who = Who {
-            kind: GuestKind::Vm,
-            vmid: self.vmid,
-            name: self.name.as_deref(),
-        };
-        let guest = adapter.existing(who).await?;
-        let (slot, vmid) = (&self.disk, guest.vmid);
-        let existed = observer.pin("existed", || Ok(guest.get(slot).is_some().into()))? == true;
-        let (plan, changed) = match self.state {
-            State::Present => {
-                let updates = existed && self.create != Create::Forced;
-                (
-                    self.present(&adapter, guest).await?,
-                    if updates { "updated in" } else { "created in" },
-                )
-            }
-            State::Resized => (self.resized(&adapter, &guest).await?, "resized in"),
-            State::Moved => (self.moved(&adapter, &guest).await?, "moved from"),
-            State::Detached if bus(slot).is_none() => (unchanged(&guest), ""),
-            State::Detached => (detached(&adapter, &guest, slot).await?, "detached from"),
-            State::Absent => (destroyed(&adapter, &guest, slot).await?, "removed from"),
-        };
-        let (present, moved) = (self.state == State::Present, self.state == State::Moved);
-        let copies = moved && self.target_vmid.is_none();
-        let idle = super::guest::idle([
-            ("create", self.create != Create::Regular, present),
-            ("storage", self.storage.is_some(), present),
-            (
-                "size",
-                self.size.is_some(),
-                present || self.state == State::Resized,
-            ),
-            ("format", self.format.is_some(), present || copies),
-            ("import_from", self.import_from.is_some(), present),
-            ("iso_image", self.iso_image.is_some(), present),
-            ("target_storage", self.target_storage.is_some(), moved),
-            ("delete_moved", self.delete_moved, copies),
-            ("bwlimit", self.bwlimit.is_some(), copies),
-            ("target_vmid", self.target_vmid.is_some(), moved),
-        ]);
-        let options = self
-            .options
-            .0
-            .keys()
-            .map(String::as_str)
-            .filter(|_| !present);
-        let plan = without_effect(plan, idle.chain(options), "with this `state`");
-        Ok(adapter.with_msg(
-            plan,
-            format!("Disk {slot} {changed} VM {vmid}"),
-            format!("Disk {slot} is up to date in VM {vmid}"),
-        ))
+        let plan = self
+            .next(&adapter)
+            .await
+            .map_err(|error| self.blame(error))?;
+        let unused = self.unused_arguments();
+        Ok(warn_not_applied(plan, unused, "with this `state`"))
     }
 
     fn plan(&self, plan: Plan) -> Result<Plan> {

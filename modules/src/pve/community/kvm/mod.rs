@@ -1,23 +1,30 @@
 //! `proxmox_kvm`
 
+mod clone;
+mod create;
 mod keys;
-mod present;
+mod migrate;
 mod settings;
 mod states;
+mod update;
 
-use pvbook_converge::{Error, GuestKind, Module, Observer, Plan, Result, Spec};
+use pvbook_converge::{Error, KnownArgs, Map, Module, Observer, Plan, Result, Scope, Spec};
 use pvbook_pve::Vmid;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::guest::{Removal, Who, one_of, without_effect};
+use super::guest::config::blame_storage;
+use super::guest::removal::Removal;
+use super::guest::{GuestRef, blame_given_name, check_names_a_guest, guest_scopes};
+use super::unused::{unused_arguments, warn_not_applied};
 use super::{Adapter, Api, COLLECTIONS, Defaults};
-use crate::arguments::refuse_if;
+use crate::arguments::refuse_arguments;
 use crate::pve::guest::settings::Settings;
-use settings::Given;
+use settings::VmArguments;
 
 pub(super) static SPEC: Spec = Spec::pve::<Kvm>("proxmox_kvm")
     .collections(COLLECTIONS)
+    .may_change(may_change)
     .returns(&[
         ("vmid", "The VM's id; for a clone, the new one's."),
         super::MSG,
@@ -47,6 +54,13 @@ pub(super) static SPEC: Spec = Spec::pve::<Kvm>("proxmox_kvm")
     name: web1
 "#,
     );
+
+fn may_change(args: &KnownArgs) -> Vec<Scope> {
+    match args.given("clone") {
+        Some(_) => guest_scopes(args, "newid", "name"),
+        None => guest_scopes(args, "vmid", "name"),
+    }
+}
 
 /// community.proxmox's module for VMs: creates, clones, updates, powers, migrates and removes one.
 ///
@@ -118,7 +132,7 @@ struct Kvm {
     /// Seconds for the guest to shut down; 30 by default; and the least that the task waits for PVE.
     timeout: Option<u32>,
     #[serde(flatten)]
-    settings: Given,
+    settings: VmArguments,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, JsonSchema)]
@@ -136,7 +150,7 @@ enum State {
     Template,
 }
 
-#[derive(Clone, Copy, serde::Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 enum Lock {
     Migrate,
@@ -145,96 +159,176 @@ enum Lock {
     Rollback,
 }
 
-impl Kvm {
-    fn who(&self) -> Who<'_> {
-        Who {
-            kind: GuestKind::Vm,
-            vmid: self.vmid,
-            name: self.name.as_deref(),
+impl Lock {
+    fn word(self) -> &'static str {
+        match self {
+            Self::Migrate => "migrate",
+            Self::Backup => "backup",
+            Self::Snapshot => "snapshot",
+            Self::Rollback => "rollback",
         }
     }
+}
 
-    /// The collection does only the first of these that a task asks for, whatever its `state`.
-    fn side_job(&self) -> Option<&'static str> {
-        let jobs = [
-            ("delete", self.delete.is_some()),
-            ("revert", self.revert.is_some()),
-            ("migrate", self.migrate),
-        ];
-        jobs.into_iter()
-            .find_map(|(name, given)| given.then_some(name))
+impl Kvm {
+    fn guest(&self) -> GuestRef<'_> {
+        GuestRef::vm(self.vmid, self.name.as_deref())
+    }
+
+    fn format(&self) -> Option<&str> {
+        self.format
+            .as_deref()
+            .filter(|format| *format != "unspecified")
+    }
+
+    /// The settings under PVE's keys, for a VM that is made from nothing.
+    fn all_settings(&self) -> Result<Map> {
+        self.settings.translate(true, self.storage.as_deref())
+    }
+
+    /// The settings under PVE's keys, for a clone or an update. Those get disks and NICs only with `update_unsafe`.
+    fn updatable_settings(&self) -> Result<Map> {
+        self.settings
+            .translate(self.update_unsafe, self.storage.as_deref())
+    }
+
+    /// Warns of the disks and NICs that [`Kvm::updatable_settings`] leaves out.
+    fn warn_of_skipped_devices(&self, plan: Plan) -> Plan {
+        if self.update_unsafe {
+            return plan;
+        }
+        warn_not_applied(
+            plan,
+            self.settings.device_names(),
+            "to an existing or cloned VM without `update_unsafe`",
+        )
+    }
+
+    /// The collection ignores `state` in a task that has `delete`, `revert` or `migrate`.
+    fn follows_state(&self) -> bool {
+        self.delete.is_none() && self.revert.is_none() && !self.migrate
     }
 
     /// What the task gives and the job that it does has no use for.
-    fn idle_arguments(&self) -> Vec<&str> {
-        let configures = self.state == State::Present && self.side_job().is_none();
-        let (makes, clones) = (
-            configures && !self.update,
-            configures && self.clone.is_some(),
-        );
-        let format = self
-            .format
-            .as_ref()
-            .filter(|format| *format != "unspecified");
-        let arguments = [
-            (
-                "state",
-                self.state != State::Present,
-                self.side_job().is_none(),
-            ),
+    fn unused_arguments(&self) -> Vec<&str> {
+        let follows_state = self.follows_state();
+        let configures = follows_state && self.state == State::Present;
+        let removes = follows_state && self.state == State::Absent;
+        let makes = configures && !self.update;
+        let updates = configures && self.update;
+        let clones = configures && self.clone.is_some();
+        let moves_disks = self.with_local_disks == Some(true);
+        let destroys_disks = self.removal.destroy_unreferenced_disks;
+        let mut unused = unused_arguments([
+            ("state", self.state != State::Present, follows_state),
             ("newid", self.newid.is_some(), clones),
             ("full", self.full.is_some(), clones),
-            ("format", format.is_some(), clones),
+            ("format", self.format().is_some(), clones),
             ("snapname", self.snapname.is_some(), clones),
             ("target", self.target.is_some(), clones),
             ("pool", self.pool.is_some(), makes),
             ("archive", self.archive.is_some(), makes && !clones),
             ("storage", self.storage.is_some(), configures),
             ("template", self.template, configures),
-            ("digest", self.digest.is_some(), configures && self.update),
-            ("skiplock", self.skiplock, configures && self.update),
+            ("digest", self.digest.is_some(), updates),
+            ("skiplock", self.skiplock, updates),
             ("update", self.update, configures),
             ("lock", self.lock.is_some(), configures),
-            (
-                "with_local_disks",
-                self.with_local_disks == Some(true),
-                self.migrate,
-            ),
-        ];
-        let removal = self
-            .removal
-            .idle(self.state == State::Absent && self.side_job().is_none());
-        super::guest::idle(arguments)
-            .chain(removal)
-            .chain(self.settings.names().filter(|_| !configures))
-            .collect()
+            ("with_local_disks", moves_disks, self.migrate),
+            ("purge", self.removal.purge, removes),
+            ("destroy_unreferenced_disks", destroys_disks, removes),
+        ]);
+        if !configures {
+            unused.extend(self.settings.names());
+        }
+        unused
+    }
+
+    fn check_may_lock(&self, adapter: &Adapter<'_>) -> Result<()> {
+        let argument = match self.lock {
+            Some(_) => "lock",
+            None if self.skiplock => "skiplock",
+            None => return Ok(()),
+        };
+        if self.state != State::Present || adapter.pve.is_root() {
+            return Ok(());
+        }
+        let problem = "only root@pam may use `lock` and `skiplock`; a token is never root";
+        Err(Error::invalid(problem)
+            .help("log in as root@pam with `api_password`; `protection` guards a VM without that")
+            .at(argument))
     }
 
     async fn next(&self, adapter: &Adapter<'_>) -> Result<Plan> {
         if let Some(list) = &self.delete {
-            return keys::delete(adapter, adapter.existing(self.who()).await?, list).await;
+            return keys::delete(adapter, &adapter.existing(self.guest()).await?, list).await;
         }
         if let Some(list) = &self.revert {
-            return keys::revert(adapter, adapter.existing(self.who()).await?, list).await;
+            return keys::revert(adapter, &adapter.existing(self.guest()).await?, list).await;
         }
-        if (self.lock.is_some() || self.skiplock)
-            && self.state == State::Present
-            && !adapter.pve.is_root()
-        {
-            return Err(Error::invalid(
-                "only root@pam may use `lock` and `skiplock`; a token is never root",
-            )
-            .help(
-                "log in as root@pam with `api_password`; `protection` guards a VM without that",
-            ));
+        self.check_may_lock(adapter)?;
+        if self.migrate {
+            return self.migrate_to_node(adapter).await;
         }
         match (self.state, &self.clone) {
-            _ if self.migrate => self.migrated(adapter).await,
-            (State::Present, Some(source)) => self.cloned(adapter, source).await,
-            (State::Present, None) if self.update => self.updated(adapter).await,
-            (State::Present, None) => self.created(adapter).await,
-            (State::Absent, _) => adapter.remove(self.who(), self.force, &self.removal).await,
-            _ => self.in_state(adapter).await,
+            (State::Present, Some(source)) => self.make_clone(adapter, source).await,
+            (State::Present, None) if self.update => self.update_config(adapter).await,
+            (State::Present, None) => self.create(adapter).await,
+            (State::Absent, _) => {
+                adapter
+                    .remove(self.guest(), self.force, &self.removal)
+                    .await
+            }
+            _ => self.reach_state(adapter).await,
+        }
+    }
+
+    fn check_combinations(&self) -> Result<()> {
+        let mut jobs = Vec::new();
+        for (name, is_given) in [
+            ("clone", self.clone.is_some()),
+            ("update", self.update),
+            ("delete", self.delete.is_some()),
+            ("revert", self.revert.is_some()),
+        ] {
+            if is_given {
+                jobs.push(name);
+            }
+        }
+        let creates = self.state == State::Present && !self.update && self.follows_state();
+        refuse_arguments([
+            (
+                jobs.len() > 1,
+                jobs.last().copied().unwrap_or_default(),
+                "give only one of `clone`, `update`, `delete` and `revert`",
+            ),
+            (
+                self.migrate && !jobs.is_empty(),
+                "migrate",
+                "`migrate` needs a task of its own",
+            ),
+            (
+                self.migrate && self.node.is_none(),
+                "migrate",
+                "`migrate` needs the `node` to move to",
+            ),
+            (
+                creates && self.node.is_none(),
+                "state",
+                "a new VM needs a `node`",
+            ),
+            (
+                self.clone.is_some() && self.state != State::Present,
+                "clone",
+                "`clone` goes with `state: present`: with another state the collection acts on the source",
+            ),
+        ])
+    }
+
+    fn check_settings(&self) -> Result<()> {
+        match Settings::parse(self.all_settings()?) {
+            Ok(_) => Ok(()),
+            Err(error) => Err(self.settings.blame(error)),
         }
     }
 }
@@ -243,53 +337,22 @@ impl Module for Kvm {
     type Observed = Plan;
 
     fn check(&self) -> Result<()> {
-        let jobs = [
-            self.clone.is_some(),
-            self.update,
-            self.delete.is_some(),
-            self.revert.is_some(),
+        let checks = [
+            self.check_combinations(),
+            check_names_a_guest(self.vmid, self.name.as_deref(), "name"),
+            self.check_settings(),
         ];
-        let creates = self.state == State::Present && !self.update && self.side_job().is_none();
-        let rules = [
-            (
-                jobs.into_iter().filter(|given| *given).count() > 1,
-                "give only one of `clone`, `update`, `delete` and `revert`",
-            ),
-            (
-                self.migrate && jobs.contains(&true),
-                "`migrate` needs a task of its own",
-            ),
-            (
-                self.migrate && self.node.is_none(),
-                "`migrate` needs the `node` to move to",
-            ),
-            (creates && self.node.is_none(), "a new VM needs a `node`"),
-            (
-                self.clone.is_some() && self.state != State::Present,
-                "`clone` goes with `state: present`: with another state the collection acts on the source",
-            ),
-        ];
-        let problems = refuse_if(rules).err().into_iter();
-        let settings = self
-            .settings
-            .translated(true, self.storage.as_deref())
-            .and_then(Settings::parse);
-        Error::all(
-            problems
-                .chain(one_of(self.vmid, self.name.as_deref(), "name").err())
-                .chain(settings.err()),
-        )
+        Error::all(checks.into_iter().filter_map(Result::err))
     }
 
     async fn observe(&self, observer: &Observer) -> Result<Plan> {
-        let plan = self
-            .next(&Adapter::with_timeout(&self.api, observer, self.timeout)?)
-            .await?;
-        Ok(without_effect(
-            plan,
-            self.idle_arguments(),
-            "by this kind of task",
-        ))
+        let adapter = Adapter::with_timeout(&self.api, observer, self.timeout)?;
+        let plan = self.next(&adapter).await.map_err(|error| {
+            let error = blame_storage(error, self.storage.as_deref());
+            blame_given_name(self.settings.blame(error), self.vmid, "name")
+        })?;
+        let unused = self.unused_arguments();
+        Ok(warn_not_applied(plan, unused, "by this kind of task"))
     }
 
     fn plan(&self, plan: Plan) -> Result<Plan> {

@@ -1,10 +1,11 @@
 //! The arguments of `proxmox_kvm` that are a VM's settings, and their translation to PVE's keys.
 
-use pvbook_converge::{Error, Json, Map, Result, boolean};
+use pvbook_converge::{AtArgument, Error, Json, Map, Result, boolean};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
+use crate::pve::community::guest::config::is_bare_size;
 use crate::pve::guest::settings::Settings;
 
 /// Arguments that are PVE's keys of the same names.
@@ -16,6 +17,7 @@ const SAME: &[&str] = &[
     "ostype", "protection", "reboot", "rng0", "scsihw", "shares", "sockets", "spice_enhancements", "sshkeys", "startdate", "startup",
     "tablet", "tags", "tdf", "vcpus", "vga", "watchdog",
 ];
+/// The collection's argument, and PVE's key for it.
 const RENAMED: &[(&str, &str)] = &[
     ("allow_ksm", "allow-ksm"),
     ("nameservers", "nameserver"),
@@ -30,30 +32,34 @@ const FAMILIES: &[&str] = &[
 ];
 const DRIVES: &[&str] = &["ide", "sata", "scsi", "virtio"];
 /// What an update leaves alone without `update_unsafe`, beside the drives.
-const UNSAFE: &[&str] = &["net", "efidisk0", "tpmstate0", "virtiofs"];
+const OTHER_DEVICES: &[&str] = &["net", "efidisk0", "tpmstate0", "virtiofs"];
 
 #[derive(Deserialize)]
 #[serde(transparent)]
-pub(super) struct Given(Map);
+pub(super) struct VmArguments(Map);
 
-fn is_unsafe(name: &str) -> bool {
-    DRIVES.contains(&name) || UNSAFE.contains(&name)
+fn is_device(name: &str) -> bool {
+    DRIVES.contains(&name) || OTHER_DEVICES.contains(&name)
 }
 
-impl Given {
+impl VmArguments {
     pub fn names(&self) -> impl Iterator<Item = &str> {
         self.0.keys().map(String::as_str)
     }
 
-    pub fn unsafe_names(&self) -> impl Iterator<Item = &str> {
-        self.names().filter(|name| is_unsafe(name))
+    /// The arguments that give disks and NICs.
+    pub fn device_names(&self) -> impl Iterator<Item = &str> {
+        self.names().filter(|name| is_device(name))
     }
 
     fn slots(&self, families: &[&str]) -> Vec<&str> {
-        let maps = families
-            .iter()
-            .filter_map(|family| self.0.get(*family)?.as_object());
-        maps.flat_map(Map::keys).map(String::as_str).collect()
+        let mut slots = Vec::new();
+        for family in families {
+            if let Some(Json::Object(entries)) = self.0.get(*family) {
+                slots.extend(entries.keys().map(String::as_str));
+            }
+        }
+        slots
     }
 
     pub fn drive_slots(&self) -> Vec<&str> {
@@ -64,134 +70,156 @@ impl Given {
         self.slots(&["net"])
     }
 
-    /// As `vm_config` takes them; disks and NICs only with `devices`. `storage` is for a disk that names none.
-    pub fn translated(&self, devices: bool, storage: Option<&str>) -> Result<Map> {
+    /// The settings as `vm_config` takes them. `storage` is for a disk that names none.
+    pub fn translate(&self, with_devices: bool, storage: Option<&str>) -> Result<Map> {
         let mut settings = Map::new();
-        for (name, value) in self
-            .0
-            .iter()
-            .filter(|(name, _)| devices || !is_unsafe(name))
-        {
+        for (name, value) in &self.0 {
+            if is_device(name) && !with_devices {
+                continue;
+            }
+            if FAMILIES.contains(&name.as_str()) {
+                settings.extend(family_entries(name, value, storage).at(name)?);
+                continue;
+            }
             let value = match name.as_str() {
-                family if FAMILIES.contains(&family) => {
-                    let entries = value.as_object().ok_or_else(|| {
-                        Error::invalid(format!(
-                            "`{family}` takes a map, as in `{family}: {{ {family}0: ... }}`"
-                        ))
-                    })?;
-                    let storage = storage.filter(|_| DRIVES.contains(&family));
-                    let entries = entries.iter().filter(|(_, value)| !value.is_null());
-                    settings.extend(
-                        entries.map(|(key, value)| (key.clone(), on_storage(value, storage))),
-                    );
-                    continue;
+                "efidisk0" => {
+                    let parts = ["storage", "format", "efitype", "pre_enrolled_keys"];
+                    firmware_disk(name, value, &parts).at(name)?
                 }
-                "efidisk0" => fixed_disk(
-                    name,
-                    value,
-                    &["storage", "format", "efitype", "pre_enrolled_keys"],
-                )?,
-                "tpmstate0" => fixed_disk(name, value, &["storage", "version"])?,
-                "agent" => value
-                    .as_str()
-                    .and_then(boolean)
-                    .map_or_else(|| value.clone(), Json::from),
+                "tpmstate0" => firmware_disk(name, value, &["storage", "version"]).at(name)?,
+                "agent" => match value.as_str().and_then(boolean) {
+                    Some(enabled) => enabled.into(),
+                    None => value.clone(),
+                },
                 "nameservers" | "searchdomains" if *value == json!([]) || value == "" => continue,
                 _ => value.clone(),
             };
-            let key = RENAMED
-                .iter()
-                .find(|(theirs, _)| theirs == name)
-                .map_or(name.as_str(), |(_, key)| key);
-            settings.insert(key.to_owned(), value);
+            settings.insert(key_of(name).to_owned(), value);
         }
         Ok(settings)
+    }
+
+    /// Has an error about one of PVE's keys blame the argument that gave it.
+    pub fn blame(&self, mut error: Error) -> Error {
+        for (name, key) in RENAMED {
+            error = error.renaming_argument(key, name);
+        }
+        for family in FAMILIES {
+            for slot in self.slots(&[family]) {
+                error = error.moving_argument(slot, &[family, slot]);
+            }
+        }
+        error
+    }
+}
+
+/// PVE's key for an argument.
+fn key_of(argument: &str) -> &str {
+    match RENAMED.iter().find(|(name, _)| *name == argument) {
+        Some((_, key)) => key,
+        None => argument,
     }
 }
 
 /// What `proxmox_default_behavior: compatibility` stands for.
-pub(super) fn old_defaults() -> Json {
-    json!({
-        "acpi": true, "autostart": false, "balloon": 0, "boot": "cnd", "cores": 1, "cpu": "kvm64", "cpuunits": 1000,
-        "kvm": true, "memory": 512, "ostype": "l26", "sockets": 1, "tablet": false, "vga": "std",
-    })
+pub(super) fn old_defaults() -> Map {
+    let defaults = [
+        ("acpi", Json::from(true)),
+        ("autostart", false.into()),
+        ("balloon", 0.into()),
+        ("boot", "cnd".into()),
+        ("cores", 1.into()),
+        ("cpu", "kvm64".into()),
+        ("cpuunits", 1000.into()),
+        ("kvm", true.into()),
+        ("memory", 512.into()),
+        ("ostype", "l26".into()),
+        ("sockets", 1.into()),
+        ("tablet", false.into()),
+        ("vga", "std".into()),
+    ];
+    Map::from_iter(defaults.map(|(key, value)| (key.to_owned(), value)))
 }
 
-/// A drive that is only a size goes on `storage`.
-fn on_storage(value: &Json, storage: Option<&str>) -> Json {
-    let is_size = |text: &String| {
-        text.split(',')
-            .next()
-            .is_some_and(|first| first.parse::<f64>().is_ok())
+/// The settings in an argument such as `net`. A drive that is only a size goes on `storage`.
+fn family_entries(family: &str, value: &Json, storage: Option<&str>) -> Result<Map> {
+    let Json::Object(entries) = value else {
+        return Err(Error::invalid(format!(
+            "`{family}` takes a map, as in `{family}: {{ {family}0: ... }}`"
+        )));
     };
-    match (storage, pvbook_pve::text(value).filter(is_size)) {
-        (Some(storage), Some(text)) => format!("{storage}:{text}").into(),
-        _ => value.clone(),
+    let mut settings = Map::new();
+    for (slot, value) in entries {
+        if DRIVES.contains(&family)
+            && let (Some(storage), Some(drive)) = (storage, pvbook_pve::text(value))
+            && is_bare_size(&drive)
+        {
+            settings.insert(slot.clone(), format!("{storage}:{drive}").into());
+        } else if !value.is_null() {
+            settings.insert(slot.clone(), value.clone());
+        }
     }
+    Ok(settings)
 }
 
-fn fixed_disk(name: &str, value: &Json, known: &[&str]) -> Result<Json> {
-    let wrong = || Error::invalid(format!("`{name}` takes a map of {}", known.join(", ")));
+/// `efidisk0` or `tpmstate0`, from the collection's map of these `parts`.
+fn firmware_disk(name: &str, value: &Json, parts: &[&str]) -> Result<Json> {
+    let wrong = || Error::invalid(format!("`{name}` takes a map of {}", parts.join(", ")));
     let mut disk = Map::new();
     if name == "tpmstate0" {
         disk.insert("version".into(), "v2.0".into());
     }
-    for (key, value) in value
-        .as_object()
-        .ok_or_else(wrong)?
-        .iter()
-        .filter(|(_, value)| !value.is_null())
-    {
-        let text = pvbook_pve::text(value)
-            .filter(|_| known.contains(&key.as_str()))
-            .ok_or_else(wrong)?;
-        let text = match key.as_str() {
+    for (part, value) in value.as_object().ok_or_else(wrong)? {
+        if value.is_null() {
+            continue;
+        }
+        let text = match pvbook_pve::text(value) {
+            Some(text) if parts.contains(&part.as_str()) => text,
+            _ => return Err(wrong().at(part)),
+        };
+        let text = match part.as_str() {
             "version" if text == "2" => "v2.0".to_owned(),
             "version" => format!("v{text}"),
-            "pre_enrolled_keys" => u8::from(boolean(&text).ok_or_else(wrong)?).to_string(),
+            "pre_enrolled_keys" => match boolean(&text) {
+                Some(enrolled) => u8::from(enrolled).to_string(),
+                None => return Err(wrong().at(part)),
+            },
             _ => text,
         };
-        disk.insert(key.replace('_', "-"), text.into());
+        disk.insert(part.replace('_', "-"), text.into());
     }
     Ok(disk.into())
 }
 
-impl JsonSchema for Given {
+impl JsonSchema for VmArguments {
     fn schema_name() -> std::borrow::Cow<'static, str> {
         "KvmSettings".into()
     }
 
+    /// A setting has the schema of its key in `vm_config`, so the engine converts loose values for both alike.
     fn json_schema(generator: &mut schemars::SchemaGenerator) -> schemars::Schema {
-        let ours = Settings::json_schema(generator).to_value();
-        let keys = SAME
-            .iter()
-            .map(|name| (*name, *name))
-            .chain(RENAMED.iter().copied());
-        let plain =
-            keys.filter_map(|(name, key)| Some((name, ours.get("properties")?.get(key)?.clone())));
-        let map = |about: &str| json!({ "description": about, "type": "object" });
-        let families = FAMILIES.iter().map(|name| {
-            (
-                *name,
-                map(&format!("`{name}0` and so on, each as PVE's text.")),
-            )
-        });
-        let disks = [
-            (
-                "efidisk0",
-                map(
-                    "The disk for OVMF's variables: `storage`, `format`, `efitype`, `pre_enrolled_keys`.",
-                ),
-            ),
-            (
-                "tpmstate0",
-                map("The disk for the TPM's state: `storage`, and a `version` of 2.0 or 1.2."),
-            ),
-        ];
-        let all = plain
-            .chain(families)
-            .chain(disks)
-            .map(|(name, schema)| (name.to_owned(), schema));
-        schemars::json_schema!({ "type": "object", "properties": all.collect::<Map>() })
+        let native = Settings::json_schema(generator).to_value();
+        let mut properties = Map::new();
+        for name in SAME.iter().chain(RENAMED.iter().map(|(name, _)| name)) {
+            if let Some(schema) = native["properties"].get(key_of(name)) {
+                properties.insert((*name).to_owned(), schema.clone());
+            }
+        }
+        let mut add_map = |name: &str, about: &str| {
+            let schema = json!({ "description": about, "type": "object" });
+            properties.insert(name.to_owned(), schema);
+        };
+        for name in FAMILIES {
+            add_map(name, &format!("`{name}0` and so on, each as PVE's text."));
+        }
+        add_map(
+            "efidisk0",
+            "The disk for OVMF's variables: `storage`, `format`, `efitype`, `pre_enrolled_keys`.",
+        );
+        add_map(
+            "tpmstate0",
+            "The disk for the TPM's state: `storage`, and a `version` of 2.0 or 1.2.",
+        );
+        schemars::json_schema!({ "type": "object", "properties": properties })
     }
 }

@@ -1,6 +1,6 @@
 //! `vm_backup` and `ct_backup`, through vzdump; and restoring.
 
-pub(super) mod restore;
+pub(crate) mod restore;
 
 use pvbook_cluster::volume::{Volume, Volumes};
 use pvbook_converge::{
