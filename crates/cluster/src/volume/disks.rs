@@ -4,7 +4,7 @@
 use pvbook_pve::props::Props;
 use pvbook_pve::{DiskSize, NodeName};
 
-use super::{Volume, owner_of, storage_of};
+use super::{Volume, is_stand_in, owner_of, storage_of};
 use crate::{Effect, Found, Guest, Pve, Result};
 
 /// The config keys that hold a volume, without their numbers.
@@ -12,23 +12,17 @@ const SLOTS: [&str; 9] = [
     "ide", "sata", "scsi", "virtio", "efidisk", "tpmstate", "rootfs", "mp", "unused",
 ];
 
-/// Whether a plan has made this name up for a new disk. PVE takes the lowest number that is free on the storage
-/// (pve-storage, `get_next_vm_diskname` in Plugin.pm), which only the run will tell.
-pub fn is_stand_in(volid: &str) -> bool {
-    volid.trim_end_matches(".raw").ends_with("-new")
-}
-
 /// One effect's change to a guest's own disks on one physical storage.
 pub(super) struct Change {
-    /// The disks that the guest has afterwards. A detached one has no size in the config.
-    pub kept: Vec<Volume>,
+    /// The disks that enter the config, or get another size in it.
+    pub written: Vec<Volume>,
     pub freed: Vec<String>,
 }
 
 impl Change {
     pub fn apply(self, volumes: &mut Vec<Volume>) {
         volumes.retain(|volume| !self.freed.contains(&volume.volid));
-        for disk in self.kept {
+        for disk in self.written {
             match volumes.iter_mut().find(|known| known.volid == disk.volid) {
                 Some(known) => known.size = disk.size.or(known.size),
                 None => volumes.push(disk),
@@ -37,7 +31,15 @@ impl Change {
     }
 }
 
-/// `None` if the effect is not one on a guest.
+/// Whether [`change`] knows what the effect does.
+pub(super) fn is_on_guest(effect: &Effect) -> bool {
+    matches!(
+        effect,
+        Effect::CreateGuest(_) | Effect::UpdateGuest(_) | Effect::DestroyGuest(_)
+    )
+}
+
+/// `None` if the effect is not one on a guest, or leaves its disks there as they are.
 pub(super) async fn change(
     effect: &Effect,
     earlier: &Pve<'_>,
@@ -45,7 +47,7 @@ pub(super) async fn change(
     storage: &str,
 ) -> Result<Option<Change>> {
     let disks_of = async |guest: &Guest| own_disks(earlier, guest, node, storage).await;
-    let (before, kept) = match effect {
+    let (before, after) = match effect {
         Effect::CreateGuest(guest) => (Vec::new(), disks_of(guest).await?),
         Effect::DestroyGuest(guest) => (disks_of(guest).await?, Vec::new()),
         Effect::UpdateGuest(guest) => {
@@ -57,9 +59,23 @@ pub(super) async fn change(
         }
         _ => return Ok(None),
     };
-    let mut freed: Vec<String> = before.into_iter().map(|disk| disk.volid).collect();
-    freed.retain(|volid| !kept.iter().any(|disk| disk.volid == *volid));
-    Ok(Some(Change { kept, freed }))
+    let mut freed = Vec::new();
+    for old in &before {
+        if !after.iter().any(|disk| disk.volid == old.volid) {
+            freed.push(old.volid.clone());
+        }
+    }
+    let mut written = after;
+    // A disk that is detached keeps its size, though the config no longer gives it.
+    written.retain(|disk| {
+        !before
+            .iter()
+            .any(|old| old.volid == disk.volid && (disk.size.is_none() || disk.size == old.size))
+    });
+    if written.is_empty() && freed.is_empty() {
+        return Ok(None);
+    }
+    Ok(Some(Change { written, freed }))
 }
 
 /// The disks in the guest's config that bear its id, and that `node` has on `storage`.

@@ -168,6 +168,9 @@ impl Resource for Volumes<'_> {
     }
 
     fn apply(&self, listing: &mut Listing, effect: &Effect) -> Result<(), NotModelled> {
+        if disks::is_on_guest(effect) {
+            return Ok(());
+        }
         let Effect::Volume(effect) = effect else {
             return Err(NotModelled);
         };

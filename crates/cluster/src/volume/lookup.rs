@@ -5,7 +5,7 @@ use std::fmt;
 use pvbook_pve::{NodeName, number, segment};
 
 use super::listing::content_path;
-use super::{Volume, Volumes, disks, file_of, is_stand_in, owner_of, scope_of, storage_of};
+use super::{Volume, Volumes, disks, file_of, owner_of, scope_of, storage_of};
 use crate::{Effect, Error, NotModelled, Pve, Resource, Result, Scope, closest};
 
 pub enum Lookup {
@@ -117,27 +117,24 @@ impl Resource for VolumeOn<'_> {
         if change.freed.iter().any(|freed| freed == volid) {
             return Ok(Some(self.missing()));
         }
-        if let Some(disk) = change.kept.iter().find(|disk| disk.volid == volid) {
-            let mut disk = disk.clone();
-            if disk.size.is_none() {
-                let before = earlier.read(*self).await?.found();
-                disk.size = before.and_then(|before| before.size);
-            }
-            return Ok(Some(Lookup::Found(disk)));
+        if let Some(disk) = change.written.iter().find(|disk| disk.volid == volid) {
+            return Ok(Some(Lookup::Found(disk.clone())));
         }
-        let before = earlier.read(*self).await?;
-        // A name that is free may be the one that PVE gives to a new disk.
-        let has_new_disk = change.kept.iter().any(|disk| disk.is_foreseen);
-        if matches!(before, Lookup::Missing(_)) && has_new_disk && !is_stand_in(volid) {
-            return Err(earlier.not_modelled(self));
+        if !change.written.iter().any(|disk| disk.is_foreseen) {
+            return Ok(None);
         }
-        Ok(Some(before))
+        // A name that is free may be the one that PVE gives to a new disk whose number is not known.
+        match earlier.read(*self).await? {
+            Lookup::Missing(_) => Err(earlier.not_modelled(self)),
+            found => Ok(Some(found)),
+        }
     }
 
     fn apply(&self, _: &mut Lookup, effect: &Effect) -> Result<(), NotModelled> {
         match effect {
             // It is about another volume, or about another node's storage of the same id.
             Effect::Volume(_) => Ok(()),
+            _ if disks::is_on_guest(effect) => Ok(()),
             _ => Err(NotModelled),
         }
     }

@@ -16,7 +16,7 @@ use std::rc::Rc;
 
 pub use backup::BackupConfig;
 pub use cloud_init::{CloudInitChanges, CloudInitDump};
-pub use disks::is_stand_in;
+
 use indexmap::IndexMap;
 pub use listing::{Listing, Volumes};
 pub use lookup::Lookup;
@@ -36,6 +36,11 @@ pub const STAND_IN: &str = "(undetermined #";
 /// apart, so that a later task can be given one by its name.
 pub fn stand_in(tag: impl Display) -> String {
     format!("{STAND_IN}{tag})")
+}
+
+/// Whether the text holds a [`stand_in`].
+pub fn is_stand_in(text: &str) -> bool {
+    text.contains(STAND_IN)
 }
 
 #[derive(Debug, Clone, Default)]
