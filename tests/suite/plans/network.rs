@@ -97,11 +97,11 @@ fn a_clone_has_its_source_s_firewall_as_it_was_when_it_was_cloned() {
     let playbook = play(&[
         &rule(db, "early"),
         "firewall_ipset: {scope: guest, name: staff, entries: [192.0.2.7]}",
-        "vm_clone: {template: db, name: copy, vmid: 121, node: pve1}",
+        "vm_clone: {template: 120, name: copy, vmid: 121, node: pve1}",
         &rule(db, "late"),
         &rule(copy, "early"),
         &rule(copy, "late"),
-        "vm_clone: {template: copy, name: second, vmid: 122, node: pve1}",
+        "vm_clone: {template: 121, name: second, vmid: 122, node: pve1}",
         &rule(second, "late"),
         "firewall_ipset: {scope: guest, guest: second, vmid: 122, name: staff, entries: [192.0.2.7]}",
     ]);
@@ -112,7 +112,7 @@ fn a_clone_has_its_source_s_firewall_as_it_was_when_it_was_cloned() {
 #[test]
 fn reports_give_up_only_what_earlier_tasks_would_change() {
     let playbook = play(&[
-        "vm_disk: {disk: scsi1, storage: ceph, size: 16G}",
+        "disk_resize: {disk: scsi0, size: 16G}",
         "vm_power: {state: started}",
         "node_info: {details: true}",
         "task_info:",

@@ -201,6 +201,12 @@ fn apply_to_object(
     {
         return own.apply_to_row(row);
     }
+    // After a change to a list of firewall rules, another rule may be at this one's position.
+    if let Effect::Firewall(change) = effect
+        && change.scope() == scope_of(&object.list)
+    {
+        return Err(NotModelled);
+    }
     let mut rows = Vec::from_iter(row.take());
     let list = ObjectList::new(&object.list, &object.key);
     knock_on::apply(list, &mut rows, effect)?;

@@ -17,6 +17,19 @@ use super::sdn::{SUBNET, VNET, ZONE};
 use super::{backup_job, ha, storage, token, users};
 use crate::arguments::{Presence, refuse_arguments};
 
+/// PVE lists a firewall alias with the version of its address (pve-firewall, `parse_alias` in Firewall.pm).
+static ALIAS: Kind = Kind {
+    added: |alias| {
+        let version = if field(alias, "cidr").contains(':') {
+            6
+        } else {
+            4
+        };
+        serde_json::json!({ "ipversion": version })
+    },
+    ..PLAIN
+};
+
 pub(super) static SPEC: Spec = Spec::pve::<Resource>("pve_resource")
     .returns(RETURNS)
     .may_change(may_change)
@@ -137,6 +150,9 @@ static ANY: Kind = Kind {
 fn shown_as(object: &ObjectId) -> &'static Kind {
     if matches!(segments(&object.list)[..], ["access", "users", _, "token"]) {
         return &token::TOKEN;
+    }
+    if object.list.ends_with("/firewall/aliases") {
+        return &ALIAS;
     }
     let kinds = [
         &storage::STORAGE,

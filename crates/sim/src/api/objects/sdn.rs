@@ -6,7 +6,7 @@ use std::rc::Rc;
 use serde_json::{Value, json};
 
 use super::section::{
-    DELETE, DIGEST, PLAIN, Section, create, delete, index, sort_list, typed, update,
+    DELETE, DIGEST, PLAIN, Section, create, delete, index, read, sort_list, typed, update,
 };
 use crate::Config;
 use crate::api::call::{Call, Context};
@@ -51,6 +51,9 @@ pub(super) fn routes(table: &mut Table) {
         .params(&zone)
         .params(&[kind.required()]);
     table
+        .add("GET /cluster/sdn/zones/{zone}", |c| read(c, &ZONE))
+        .needs(own, ALLOCATE);
+    table
         .add("PUT /cluster/sdn/zones/{zone}", |c| update(c, &ZONE))
         .needs(own, ALLOCATE)
         .params(&zone)
@@ -76,6 +79,10 @@ pub(super) fn routes(table: &mut Table) {
         .needs(own, ALLOCATE)
         .params(&vnet)
         .params(&[text("zone").required(), one_of("type", "vnet")]);
+    table.add("GET /cluster/sdn/vnets/{vnet}", |c| async move {
+        zone_of(&c, SEE)?;
+        read(c, &VNET).await
+    });
     table
         .add("PUT /cluster/sdn/vnets/{vnet}", |c| update(c, &VNET))
         .params(&vnet)
