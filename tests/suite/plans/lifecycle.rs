@@ -108,3 +108,16 @@ fn a_destroy_lists_only_what_earlier_tasks_have_left() {
     ]);
     check(&bench(WITH_DB), &playbook, &["changed"; 9].join(" "));
 }
+
+#[test]
+fn a_migrated_disk_has_the_name_that_its_new_storage_gives_it() {
+    let cluster = "guests: [{vmid: 120, name: db, running: true, config: {scsi0: 'ceph:8', scsi1: 'local-lvm:1'}}]";
+    let playbook = play(&[
+        "vm_migrate: {target: pve2, target_storage: local}",
+        "vm_disk: {disk: scsi1, state: absent}",
+    ]);
+    let cluster = format!(
+        "storages: [{{name: ceph, type: rbd}}, {{name: local-lvm, type: lvmthin}}, {{name: local, type: dir, content: [images]}}]\ntemplates: []\n{cluster}"
+    );
+    check(&bench(&cluster), &playbook, "changed changed");
+}

@@ -135,7 +135,7 @@ async fn list(pve: &Pve<'_>, guest: &Guest, purge: bool) -> Result<Vec<(&'static
 }
 
 /// PVE lists only the grants that the login may audit or change.
-pub(crate) async fn grants_on(pve: &Pve<'_>, guest: &Guest) -> Result<Vec<String>> {
+async fn grants_on(pve: &Pve<'_>, guest: &Guest) -> Result<Vec<String>> {
     let mut grants = Vec::new();
     for grant in pve.grants_on(&guest.acl()).await? {
         grants.push(format!("{} for {}", grant.role, grant.subject));

@@ -2,9 +2,10 @@
 
 mod losses;
 
+use pvbook_cluster::objects::scopes_naming;
 use pvbook_converge::{
-    Change, Diff, Effect, Error, Guest, GuestKind, Impact, Json, Module, Observer, Plan, Power,
-    Pve, Report, Result, Spec, Step, Storage,
+    Change, Diff, Effect, Error, Guest, GuestKind, Impact, Json, KnownArgs, Module, Observer, Plan,
+    Power, Pve, Report, Result, Scope, Spec, Step, Storage,
 };
 use pvbook_pve::Request;
 use schemars::JsonSchema;
@@ -20,10 +21,12 @@ use crate::pve::guest::common::{
 };
 
 pub(super) static SPEC: Spec = Spec::pve::<VmDestroy>("vm_destroy")
+    .may_change(may_change)
     .returns(&[VMID, NAME, NODE])
     .example("\n- vm_destroy: { vmid: 101, name: web1, stop: true }\n");
 
 pub(super) static CT_SPEC: Spec = Spec::pve::<CtDestroy>("ct_destroy")
+    .may_change(may_change)
     .returns(&[VMID, NAME, NODE])
     .example("\n- ct_destroy: { vmid: 301, name: cache1, stop: true }\n");
 
@@ -286,6 +289,17 @@ impl Module for CtDestroy {
     fn plan(&self, observed: Self::Observed) -> Result<Plan> {
         self.task.plan(observed)
     }
+}
+
+/// A destroy also changes the objects that name its guest. Without the id, the guest's own HA entry and grants are
+/// reached only through its name, which is in doubt already.
+fn may_change(args: &KnownArgs) -> Vec<Scope> {
+    let mut scopes = args.guest();
+    match args.text("vmid").map(|vmid| vmid.parse()) {
+        Some(Ok(vmid)) => scopes.extend(scopes_naming(Some(vmid))),
+        _ => scopes.push(Scope::references(None)),
+    }
+    scopes
 }
 
 fn stop(guest: &Guest) -> Result<Change> {

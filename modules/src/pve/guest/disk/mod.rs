@@ -18,7 +18,7 @@ use crate::arguments::refuse_arguments;
 use crate::pve::guest::common::GuestSelector;
 use crate::pve::guest::disk_resize::DiskResize;
 use crate::pve::guest::drive::check_format;
-use crate::pve::guest::drive::{Drive, Format, bus};
+use crate::pve::guest::drive::{Drive, Format, bus, has_stand_in};
 use crate::pve::guest::settings::{Context, Settings, Update};
 use crate::pve::guest::{NAME, NODE, VMID};
 
@@ -111,6 +111,20 @@ impl VmDisk {
         matches!(bus(&self.disk), Some("efidisk" | "tpmstate"))
     }
 
+    /// The settings blame a part of the drive, such as `scsi1.storage`. Here that is an argument, or one of `options`.
+    fn blame_own_argument(&self, error: Error) -> Error {
+        let part = error.blame().path.get(1).cloned();
+        let argument = match part.as_deref() {
+            Some("file") => "volume",
+            Some("import-from") => "import_from",
+            Some(own @ ("storage" | "size" | "format")) => own,
+            Some(_) => "options",
+            None if self.volume.is_some() => "volume",
+            None => "disk",
+        };
+        error.renaming_argument(&self.disk, argument)
+    }
+
     /// The settings to write, given whether the slot is `empty`.
     fn settings(&self, empty: bool) -> Result<Settings> {
         match self.state {
@@ -177,6 +191,11 @@ impl VmDisk {
             && volume != drive.volume()
         {
             let held = drive.volume();
+            if has_stand_in(held) {
+                return Err(Error::undetermined(format!(
+                    "which volume {disk} of {guest} would hold is not known"
+                )));
+            }
             let problem =
                 format!("{disk} of {guest} holds {held}, not {volume}; nothing was changed");
             return Err(Error::setup(problem).at("volume"));
@@ -248,10 +267,13 @@ impl Module for VmDisk {
             (
                 own.iter().any(|key| self.options.contains_key(*key)),
                 "options",
-                "`options` cannot hold the volume, storage, size, format, media or source; use the task's own arguments",
+                "`options` cannot hold the volume, storage, size, format, media or source; \
+                 use the task's own arguments",
             ),
         ])?;
-        self.settings(false).map(drop)
+        self.settings(false)
+            .map_err(|error| self.blame_own_argument(error))?;
+        Ok(())
     }
 
     async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {
@@ -306,8 +328,11 @@ impl Module for VmDisk {
         values.insert("disk".into(), json!(self.disk));
         values.insert("volume".into(), volume);
         values.insert("size".into(), json!(size));
-        let settings = self.settings(drive.is_none())?;
-        let context = Context::observe(observer, pve, guest, &settings, false).await?;
+        let blame = |error| self.blame_own_argument(error);
+        let settings = self.settings(drive.is_none()).map_err(blame)?;
+        let context = Context::observe(observer, pve, guest, &settings, false)
+            .await
+            .map_err(blame)?;
         Ok(Observed {
             destruction,
             relocation,

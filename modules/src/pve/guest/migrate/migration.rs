@@ -4,15 +4,14 @@ use pvbook_converge::{
     Diff, Effect, Error, Guest, GuestKind, Impact, Node, Observer, Pve, Result, Step, Wait,
 };
 use pvbook_pve::Request;
-use pvbook_pve::props::Props;
 
 use super::destination::choose;
 use super::ha_rules::HaRules;
 use super::outcome::{self, Arrival, departures, interpret};
 use super::replication;
-use super::route::{Route, check_copies};
+use super::route::{Route, check_copies, drive_at, is_mirrored};
 use crate::pve::guest::common::{follow_up, wait_for_ha_manager};
-use crate::pve::guest::drive::apply_pending;
+use crate::pve::guest::drive::{VolumeNames, apply_pending};
 
 #[derive(Clone, Copy, Default)]
 pub(super) struct MigrationOptions<'a> {
@@ -134,11 +133,7 @@ impl Migration {
             power.running,
             MigrationOptions { storage, ..options },
         );
-        let mut after = arrived(&guest, &route)?;
-        if power.running && guest.kind == GuestKind::Container {
-            // It is stopped and started again on its way.
-            apply_pending(&mut after)?;
-        }
+        let after = arrived(observer, pve, &guest, &route, power.running).await?;
         let replication = replication::effects_of_move(pve, &guest, &route.target).await?;
         Ok(Self {
             guest,
@@ -215,16 +210,44 @@ fn request(guest: &Guest, route: &Route, running: bool, options: MigrationOption
     request
 }
 
-/// The guest at the end of its route.
-fn arrived(guest: &Guest, route: &Route) -> Result<Guest> {
+/// The guest at the end of its route. PVE first sends the volumes that keep their numbers, and then allocates new
+/// ones for those that QEMU mirrors (qemu-server, `phase1` and `phase2` in QemuMigrate.pm).
+async fn arrived(
+    observer: &Observer,
+    pve: &Pve<'_>,
+    guest: &Guest,
+    route: &Route,
+    running: bool,
+) -> Result<Guest> {
+    let receivers: Vec<_> = route
+        .copies
+        .iter()
+        .map(|(_, storage)| storage.clone())
+        .collect();
+    let mut names = VolumeNames::observe(observer, pve, guest, &receivers).await?;
+    let mut copies = Vec::new();
+    for (slot, storage) in &route.copies {
+        let drive = drive_at(guest, slot)?;
+        copies.push((is_mirrored(guest, &drive, running), drive, storage));
+    }
+    copies.sort_by_key(|(is_mirrored, ..)| *is_mirrored);
     let mut after = guest.clone();
     after.node = route.target.clone();
-    for (key, storage) in &route.copies {
-        let mut props = Props::parse(key, guest.get(key).unwrap_or_default())?;
-        let volume = props.get("file").unwrap_or_default().to_owned();
-        let (_, name) = volume.split_once(':').unwrap_or_default();
-        props.set("file", &format!("{}:{name}", storage.id))?;
-        after.config.insert(key.clone(), props.to_string());
+    for (is_mirrored, drive, storage) in copies {
+        let is_base = drive.is_base();
+        let mut copy = if is_mirrored {
+            names.copy(drive, &storage.id, None)?
+        } else {
+            names.migrate(drive, &storage.id)?
+        };
+        if is_base {
+            copy = copy.into_base()?;
+        }
+        after.set(&copy.slot, Some(copy.props.to_string()));
+    }
+    if running && guest.kind == GuestKind::Container {
+        // It is stopped and started again on its way.
+        apply_pending(&mut after)?;
     }
     Ok(after)
 }

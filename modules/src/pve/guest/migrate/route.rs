@@ -92,6 +92,22 @@ fn no_stream(from: &Storage, drive: &Drive, to: &Storage) -> Option<&'static str
     None
 }
 
+/// The volume in one of the slots of [`Route::copies`], which may be an unused one.
+pub(super) fn drive_at(guest: &Guest, slot: &str) -> Result<Drive> {
+    Ok(Drive {
+        slot: slot.to_owned(),
+        props: Props::parse(slot, guest.get(slot).unwrap_or_default())?,
+    })
+}
+
+/// Whether QEMU copies the volume block by block. Any other travels as a stream from one storage to the other.
+pub(super) fn is_mirrored(guest: &Guest, drive: &Drive, running: bool) -> bool {
+    running
+        && guest.kind == GuestKind::Vm
+        && !drive.is_cloud_init()
+        && !matches!(family(&drive.slot), "tpmstate" | "unused")
+}
+
 /// Refuses a local volume that PVE cannot copy.
 pub(super) async fn check_copies(
     pve: &Pve<'_>,
@@ -101,10 +117,7 @@ pub(super) async fn check_copies(
 ) -> Result<()> {
     let live = running && guest.kind == GuestKind::Vm;
     for (slot, receiver) in &route.copies {
-        let drive = Drive {
-            slot: slot.clone(),
-            props: Props::parse(slot, guest.get(slot).unwrap_or_default())?,
-        };
+        let drive = drive_at(guest, slot)?;
         let (id, name) = drive.volume().split_once(':').unwrap_or_default();
         let stuck = |why: String| {
             Error::failed(format!(
@@ -120,9 +133,9 @@ pub(super) async fn check_copies(
                 .help("move it to another storage first, which makes it whole"));
         }
         let source = pve.storage(&guest.node, id, None).await?;
-        let mirrored =
-            live && !drive.is_cloud_init() && !matches!(family(slot), "tpmstate" | "unused");
-        if !mirrored && let Some(why) = no_stream(&source, &drive, receiver) {
+        if !is_mirrored(guest, &drive, running)
+            && let Some(why) = no_stream(&source, &drive, receiver)
+        {
             return Err(
                 stuck(format!("cannot be sent to `{}`: {why}", receiver.id)).help(
                     "choose another `target_storage`, or move the volume to one of that type first",

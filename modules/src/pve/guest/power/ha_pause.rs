@@ -129,7 +129,8 @@ fn change(guest: &Guest, step: Step, before: &str, after: &str) -> Plan {
 /// The warning of a task that fails before it has handed the guest back.
 pub(super) fn still_ignored(guest: &Guest) -> String {
     format!(
-        "HA may still ignore {guest}, and would then not recover it: run the task again, or `ha_resource`, to hand it back"
+        "HA may still ignore {guest}, and would then not recover it: run the task again, or \
+         `ha_resource`, to hand it back"
     )
 }
 

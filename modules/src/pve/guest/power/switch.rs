@@ -149,7 +149,8 @@ impl Switch {
 
 fn explain(text: &str) -> Option<String> {
     let help = if text.contains(":snippets/") && text.contains("does not exist") {
-        "the snippet must be on the VM's own node, unless its storage is shared: run `snippet_upload` for this host first"
+        "the snippet must be on the VM's own node, unless its storage is shared: \
+         run `snippet_upload` for this host first"
     } else if text.contains("powerdown failed") || text.contains("container did not stop") {
         "the guest did not shut down in time: raise `timeout`, or with `state: stopped` set `force: true`"
     } else {
