@@ -12,9 +12,6 @@ pub enum Plan {
     Change(Change),
 }
 
-/// Begins the warning of a task that is `ok` and yet has left something undone. `plan --exit-code` counts it as drift.
-pub const UNFINISHED: &str = "unfinished: ";
-
 /// A module's return values.
 #[derive(Debug, Clone, Default)]
 pub struct Report {

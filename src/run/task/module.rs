@@ -171,11 +171,7 @@ async fn execute(
         Ok(done) => done,
         Err(late) => return Ok(*late),
     };
-    if done
-        .warnings
-        .iter()
-        .any(|warning| warning.starts_with(converge::UNFINISHED))
-    {
+    if done.left_undone {
         call.engine().left_undone.set(true);
     }
     if !call.reporter.secrets.no_log.get() {
