@@ -16,10 +16,7 @@ const PREFLIGHT_READ_LIFETIME: Duration = Duration::from_secs(10);
 
 impl Pve<'_> {
     /// A GET of `path`, which may carry no query.
-    pub async fn get(&self, path: &str) -> Result<Json> {
-        if let Some(foreseen) = self.fact(path) {
-            return Ok(foreseen);
-        }
+    pub(crate) async fn get(&self, path: &str) -> Result<Json> {
         if self.task.is_preflight {
             let known = self.cluster().preflight_reads.borrow().get(path).cloned();
             if let Some((_, answer)) = known {
@@ -44,18 +41,18 @@ impl Pve<'_> {
         }
     }
 
-    /// A GET with a query. The forecast does not reach it.
-    pub async fn query(&self, path: &str, params: &[(&str, &str)]) -> Result<Json> {
+    /// A GET with a query.
+    pub(crate) async fn query(&self, path: &str, params: &[(&str, &str)]) -> Result<Json> {
         self.send_read(&get(path, params)).await
     }
 
     /// A GET of something that rarely changes, fetched once for the whole run.
-    pub async fn shared(&self, path: &str, params: &[(&str, &str)]) -> Result<Rc<Json>> {
+    pub(crate) async fn shared(&self, path: &str, params: &[(&str, &str)]) -> Result<Rc<Json>> {
         self.shared_since(None, path, params).await
     }
 
     /// As [`Pve::shared`], but no older than this observation. Hosts that ask together still share one request.
-    pub async fn shared_now(&self, path: &str, params: &[(&str, &str)]) -> Result<Rc<Json>> {
+    pub(crate) async fn shared_now(&self, path: &str, params: &[(&str, &str)]) -> Result<Rc<Json>> {
         self.shared_since(
             (!self.task.is_preflight).then(|| self.task.since.get()),
             path,
@@ -65,7 +62,7 @@ impl Pve<'_> {
     }
 
     /// As [`Pve::shared`], but no older than `age`.
-    pub async fn shared_within(
+    pub(crate) async fn shared_within(
         &self,
         age: Duration,
         path: &str,
@@ -80,7 +77,7 @@ impl Pve<'_> {
     }
 
     /// Picks something out of a shared read, and before giving up looks once more at a fresh one.
-    pub async fn pick<T>(
+    pub(crate) async fn pick<T>(
         &self,
         path: &str,
         params: &[(&str, &str)],
@@ -98,9 +95,6 @@ impl Pve<'_> {
         path: &str,
         params: &[(&str, &str)],
     ) -> Result<Rc<Json>> {
-        if let Some(foreseen) = self.fact(path) {
-            return Ok(Rc::new(foreseen));
-        }
         let request = get(path, params);
         self.cached(not_before, &request, raw::shown_by(&request))
             .await
@@ -186,20 +180,20 @@ impl Pve<'_> {
         let since = offline_since
             .entry(node.clone())
             .or_insert_with(Instant::now);
-        (self.task.is_preflight || since.elapsed() >= self.session.limits.retry / 9).then(|| {
-            Error::from(error.clone())
-                .context(format_args!("node {node} is offline"))
-                .help("run again when the node is back; its guests are left as they are")
-        })
+        if !self.task.is_preflight && since.elapsed() < self.session.limits.retry / 9 {
+            return None;
+        }
+        let offline = Error::from(error.clone()).context(format_args!("node {node} is offline"));
+        Some(offline.help("run again when the node is back; its guests are left as they are"))
     }
 }
 
 fn get(path: &str, params: &[(&str, &str)]) -> Request {
-    params
-        .iter()
-        .fold(Request::get(path), |request, (key, value)| {
-            request.param(*key, *value)
-        })
+    let mut request = Request::get(path);
+    for (key, value) in params {
+        request = request.param(*key, *value);
+    }
+    request
 }
 
 /// The error at the deadline for requests that were never answered.

@@ -10,7 +10,7 @@ use crate::guest::snapshots::SnapshotEffect;
 use crate::objects::{ObjectEffect, ha};
 use crate::pools::PoolEffect;
 use crate::volume::VolumeEffect;
-use crate::{Guest, GuestKind, Json, PowerState, Scope, sdn};
+use crate::{Guest, GuestKind, PowerState, Scope, sdn};
 
 #[derive(Debug, Clone)]
 pub enum Effect {
@@ -37,7 +37,6 @@ pub enum Effect {
     ApplySdn,
     /// Something changes within these scopes, and later reads of them are undetermined.
     Unknown(Vec<Scope>),
-    Fact(String, Json),
 }
 
 impl Effect {
@@ -100,7 +99,6 @@ impl Effect {
             Self::Firewall(effect) => vec![effect.scope()],
             Self::ApplySdn => vec![sdn::applied_scope()],
             Self::Unknown(scopes) => scopes.clone(),
-            Self::Fact(..) => Vec::new(),
         }
     }
 }

@@ -1,11 +1,11 @@
 //! In a plan, the effects of the writes that were held back.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 
 use pvbook_pve::Vmid;
 
 use crate::scope::ScopeMap;
-use crate::{Doubt, Effect, Json, Pve, Scope};
+use crate::{Doubt, Effect, Pve, Scope};
 
 #[derive(Default)]
 pub(crate) struct Forecast {
@@ -16,7 +16,6 @@ pub(crate) struct Forecast {
     /// The ids of the guests that effects destroy. A later effect may give one to a new guest.
     pub destroyed: BTreeSet<Vmid>,
     unknowns: Unknowns,
-    facts: HashMap<String, Json>,
 }
 
 /// The scopes in which something has changed that nobody can name, each with the latest module that did it.
@@ -39,7 +38,6 @@ impl Forecast {
     pub fn record(&mut self, effect: Effect, module: &'static str) {
         match effect {
             Effect::Unknown(scopes) => self.unknowns.add(scopes, module),
-            Effect::Fact(key, value) => drop(self.facts.insert(key, value)),
             effect => {
                 if let Effect::DestroyGuest(guest) = &effect {
                     self.destroyed.insert(guest.vmid);
@@ -86,25 +84,5 @@ impl Pve<'_> {
                 what: what.to_string(),
             });
         }
-    }
-
-    pub fn fact(&self, key: &str) -> Option<Json> {
-        let forecast = self.cluster().forecast.borrow();
-        forecast
-            .facts
-            .get(key)
-            .filter(|_| self.task.is_forecast)
-            .cloned()
-    }
-
-    pub(crate) fn any_fact(&self, fits: impl Fn(&str) -> bool) -> bool {
-        self.task.is_forecast
-            && self
-                .cluster()
-                .forecast
-                .borrow()
-                .facts
-                .keys()
-                .any(|key| fits(key))
     }
 }

@@ -29,7 +29,6 @@ pub mod sdn;
 mod session;
 mod spelling;
 mod staged;
-mod stale;
 pub mod status;
 pub mod storages;
 mod task;

@@ -109,7 +109,6 @@ impl Cluster {
             } => {
                 self.unbooted.borrow_mut().remove(vmid);
             }
-            Effect::Fact(key, _) if key.starts_with('/') => self.forget(&Scope::objects(key)),
             _ => {}
         }
     }

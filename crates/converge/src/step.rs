@@ -84,10 +84,6 @@ impl Step {
         Self::new(label, Write::Api(request)).effect(effect)
     }
 
-    pub fn api_without_effect(label: impl Into<String>, request: Request) -> Self {
-        Self::new(label, Write::Api(request))
-    }
-
     /// A script on the task's target. A non-zero exit fails the task with the script's stderr.
     pub fn script(label: impl Into<String>, script: Script) -> Self {
         Self::new(label, Write::Script(script))
@@ -193,10 +189,6 @@ impl Step {
             privileges.iter().map(|name| (*name).to_owned()).collect(),
         ));
         self
-    }
-
-    pub fn predicts_fact(self, key: impl Into<String>, value: impl Into<Json>) -> Self {
-        self.effect(Effect::Fact(key.into(), value.into()))
     }
 
     /// A refusal, or a failed task's log, with this text means that someone got there first: observe again instead of failing.

@@ -31,13 +31,13 @@ impl Pve<'_> {
     /// The privileges, any one of which allows what PVE 9 has `privilege` for. Until then `VM.Monitor` covered
     /// the whole agent (qemu-server: API2/Qemu/Agent.pm).
     pub async fn agent_privileges(&self, privilege: &str) -> Result<Vec<String>> {
-        Ok(match self.version().await? >= Version::new(9, 0) {
-            true => vec![
-                privilege.to_owned(),
-                "VM.GuestAgent.Unrestricted".to_owned(),
-            ],
-            false => vec!["VM.Monitor".to_owned()],
-        })
+        if self.version().await? < Version::new(9, 0) {
+            return Ok(vec!["VM.Monitor".to_owned()]);
+        }
+        Ok(vec![
+            privilege.to_owned(),
+            "VM.GuestAgent.Unrestricted".to_owned(),
+        ])
     }
 
     /// A text file in the guest, or `None` if there is no such file. To PVE this is a read, so a plan may do it.
@@ -87,15 +87,11 @@ impl Pve<'_> {
                 "a forecast runs no command in {guest}"
             )));
         }
-        let start = Request::post(guest.path("/agent/exec"));
-        let started = match self
-            .send_read(
-                &command
-                    .iter()
-                    .fold(start, |request, word| request.param("command", word)),
-            )
-            .await
-        {
+        let mut start = Request::post(guest.path("/agent/exec"));
+        for word in command {
+            start = start.param("command", word);
+        }
+        let started = match self.send_read(&start).await {
             Err(error) if error.pve_said("is not running") => return Ok(None),
             started => started?,
         };
@@ -142,11 +138,11 @@ impl Pve<'_> {
             .origin
             .as_ref()
             .is_some_and(|(node, _)| *node != guest.node);
-        match moved || self.has_foreseen_power(guest) {
-            true => Err(Error::undetermined(format!(
+        if moved || self.has_foreseen_power(guest) {
+            return Err(Error::undetermined(format!(
                 "{guest} can be asked only once it really runs there"
-            ))),
-            false => Ok(()),
+            )));
         }
+        Ok(())
     }
 }

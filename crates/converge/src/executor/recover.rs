@@ -40,10 +40,11 @@ impl ModuleCall<'_> {
                 .explain
                 .as_ref()
                 .and_then(|explain| explain(&cause.to_string()));
-            help.into_iter().fold(
-                error.context(format_args!("cannot {}", step.label)),
-                Error::help,
-            )
+            let error = error.context(format_args!("cannot {}", step.label));
+            match help {
+                Some(help) => error.help(help),
+                None => error,
+            }
         };
         let raced = (step.guest.is_some() && cause.is_missing_guest())
             || step.raced.iter().any(|text| {

@@ -267,12 +267,12 @@ impl<'a> ModuleCall<'a> {
                 "timed out after {spent:.0?} waiting for {}",
                 wait.what
             ));
-            let help = wait
-                .help
-                .or_else(|| setting.map(|name| format!("`{name}` sets how long to wait")));
-            return Err(help
-                .into_iter()
-                .fold(error.with("elapsed", spent.as_secs()), Error::help));
+            let error = error.with("elapsed", spent.as_secs());
+            return Err(match (wait.help, setting) {
+                (Some(help), _) => error.help(help),
+                (None, Some(name)) => error.help(format!("`{name}` sets how long to wait")),
+                (None, None) => error,
+            });
         };
         let delay = wait
             .interval
