@@ -7,6 +7,7 @@ mod compare;
 mod counts;
 mod draft;
 mod generators;
+mod guests;
 mod lifecycle;
 mod network;
 mod objects;

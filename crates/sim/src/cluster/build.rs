@@ -257,6 +257,7 @@ fn make_drive(world: &mut World, guest: &Guest, mut drive: Drive) -> Outcome<Dri
             .or(on_files.then(|| "qcow2".to_owned()));
         let volume = NewVolume {
             format,
+            for_container: guest.kind == GuestKind::Lxc,
             ..NewVolume::disk(guest.vmid, size)
         };
         drive.file = world.create_volume(&guest.node, &storage, &volume)?;

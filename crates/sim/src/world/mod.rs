@@ -28,7 +28,7 @@ pub use guest::{Boot, Guest};
 pub(crate) use guest::{HaActivity, Process, Snapshot};
 pub(crate) use objects::Entries;
 pub use volumes::Volume;
-pub(crate) use volumes::{NewVolume, storage_of, volume_owner};
+pub(crate) use volumes::{NewVolume, disk_number, storage_of, volume_owner};
 
 use crate::error::{Failure, Outcome, die};
 use crate::{

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{CloudInitImage, World, cloudinit, unix_time};
 use crate::error::{Failure, Outcome, die};
-use crate::{StorageKind, StorageSpec};
+use crate::{GuestKind, StorageKind, StorageSpec};
 
 /// A disk or cloud-init volume.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -25,6 +25,8 @@ pub struct Volume {
     pub(crate) created: u64,
 }
 
+const DISK_PREFIXES: [&str; 4] = ["vm", "base", "subvol", "basevol"];
+
 /// A volume to allocate.
 #[derive(Clone, Default)]
 pub(crate) struct NewVolume {
@@ -35,6 +37,10 @@ pub(crate) struct NewVolume {
     /// The end of a fixed name such as `vm-101-cloudinit`, in place of the next free disk number.
     pub suffix: Option<String>,
     pub linked_to: Option<String>,
+    /// The number that a migrated disk keeps if that is free.
+    pub preferred_number: Option<u32>,
+    /// It is for a container that the world does not have yet.
+    pub for_container: bool,
 }
 
 impl NewVolume {
@@ -68,14 +74,17 @@ fn file_name(volid: &str) -> &str {
     volid.rsplit([':', '/']).next().unwrap_or_default()
 }
 
+/// The 1 of `vm-101-disk-1`.
+pub(crate) fn disk_number(volid: &str) -> Option<u32> {
+    let (_, rest) = file_name(volid).split_once("-disk-")?;
+    rest.split('.').next()?.parse().ok()
+}
+
 /// The VMID in a disk volume's name.
 pub(crate) fn volume_owner(volid: &str) -> Option<u32> {
     let mut parts = file_name(volid).splitn(3, '-');
     let (kind, owner, _rest) = (parts.next()?, parts.next()?, parts.next()?);
-    owner
-        .parse()
-        .ok()
-        .filter(|_| matches!(kind, "vm" | "base" | "subvol" | "basevol"))
+    owner.parse().ok().filter(|_| DISK_PREFIXES.contains(&kind))
 }
 
 impl StorageSpec {
@@ -182,7 +191,7 @@ impl World {
     pub fn volumes_of(&self, node: &str, vmid: u32) -> Vec<String> {
         let storages = self.storages.values().filter(|storage| storage.is_on(node));
         let found = storages.flat_map(|storage| {
-            ["vm", "base"].map(|kind| self.volumes_on(node, storage, &format!("{kind}-{vmid}-")))
+            DISK_PREFIXES.map(|kind| self.volumes_on(node, storage, &format!("{kind}-{vmid}-")))
         });
         found.flatten().map(|volume| volume.volid.clone()).collect()
     }
@@ -191,31 +200,49 @@ impl World {
     pub fn create_volume(&mut self, node: &str, storage: &str, new: &NewVolume) -> Outcome<String> {
         let storage = self.storage_on(node, storage)?;
         let (owner, shelf) = (new.owner, storage.shelf(node));
-        let format = new
-            .format
-            .as_deref()
-            .filter(|_| storage.has_files())
-            .unwrap_or("raw");
+        // A container gets a dataset on ZFS, and a directory if it asks a file storage for no size (pve-container,
+        // `alloc_disk`).
+        let for_container = new.for_container
+            || self
+                .guests
+                .get(&owner)
+                .is_some_and(|guest| guest.kind == GuestKind::Lxc);
+        let is_subvolume = for_container
+            && (storage.kind == StorageKind::Zfspool || (storage.has_files() && new.size == 0));
+        let format = match new.format.as_deref() {
+            _ if is_subvolume => "subvol",
+            Some(format) if storage.has_files() && storage.kind != StorageKind::Btrfs => format,
+            _ => "raw",
+        };
+        let prefix = if is_subvolume { "subvol" } else { "vm" };
         let extension = if storage.has_files() {
             format!(".{format}")
         } else {
             String::new()
         };
+        // Volumes of other formats count only on a storage that can hold subvolumes (pve-storage,
+        // `get_vm_disk_number`).
+        let endings: &[&str] = match storage.kind {
+            StorageKind::Dir | StorageKind::Btrfs => &[".raw", ".qcow2", ".vmdk", ".subvol"],
+            _ => &[&extension],
+        };
         let taken = |number: &u32| {
-            let stems = ["vm", "base"].map(|kind| format!("{shelf}{kind}-{owner}-disk-{number}"));
+            let stems = DISK_PREFIXES.map(|kind| format!("{shelf}{kind}-{owner}-disk-{number}"));
             let exists =
                 |stem: &String, end: &&str| self.volumes.contains_key(&format!("{stem}{end}"));
-            stems.iter().any(|stem| {
-                ["", ".raw", ".qcow2", ".vmdk"]
-                    .iter()
-                    .any(|end| exists(stem, end))
-            })
+            stems
+                .iter()
+                .any(|stem| endings.iter().any(|end| exists(stem, end)))
         };
         let name = match &new.suffix {
             Some(suffix) => format!("vm-{owner}-{suffix}{extension}"),
             None => format!(
-                "vm-{owner}-disk-{}{extension}",
-                (0..).find(|n| !taken(n)).unwrap_or_default()
+                "{prefix}-{owner}-disk-{}{extension}",
+                new.preferred_number
+                    .into_iter()
+                    .chain(0..)
+                    .find(|n| !taken(n))
+                    .unwrap_or_default()
             ),
         };
         if self.volumes.contains_key(&format!("{shelf}{name}")) {
@@ -268,10 +295,12 @@ impl World {
             node: (!storage.is_shared()).then(|| node.to_owned()),
             owner,
             size,
-            format: name
-                .rsplit_once('.')
-                .map_or("raw", |(_, extension)| extension)
-                .to_owned(),
+            format: match name.rsplit_once('.') {
+                Some((_, extension)) => extension,
+                None if name.starts_with("subvol-") || name.starts_with("basevol-") => "subvol",
+                None => "raw",
+            }
+            .to_owned(),
             base,
             cloud_init: None,
             created: unix_time(),
@@ -289,14 +318,14 @@ impl World {
     pub fn make_base(&mut self, node: &str, volid: &str) -> Outcome<String> {
         let size = self.existing_volume(node, volid)?.size;
         let storage = self.storage_holding(volid)?;
-        let Some(rest) = file_name(volid)
-            .strip_prefix("vm-")
-            .filter(|_| storage.kind != StorageKind::Lvm)
-        else {
-            return Ok(volid.to_owned());
+        let name = match file_name(volid).split_once('-') {
+            _ if storage.kind == StorageKind::Lvm => return Ok(volid.to_owned()),
+            Some(("vm", rest)) => format!("base-{rest}"),
+            Some(("subvol", rest)) => format!("basevol-{rest}"),
+            _ => return Ok(volid.to_owned()),
         };
         let base = format!(
-            "{}base-{rest}",
+            "{}{name}",
             volid.strip_suffix(file_name(volid)).unwrap_or_default()
         );
         self.remove_volume(node, volid);
@@ -306,7 +335,7 @@ impl World {
 
     pub fn has_linked_clones(&self, node: &str, volid: &str) -> bool {
         let linked = |volume: &&Volume| volume.base.as_deref() == Some(volid);
-        file_name(volid).starts_with("base-")
+        file_name(volid).starts_with("base")
             && self
                 .storage_holding(volid)
                 .is_ok_and(|storage| self.volumes_on(node, storage, "").iter().any(linked))
@@ -317,7 +346,7 @@ impl World {
             .is_ok_and(|storage| match storage.kind {
                 StorageKind::Lvm | StorageKind::Iscsi => false,
                 StorageKind::Lvmthin | StorageKind::Rbd if from_snapshot => true,
-                _ => !from_snapshot && file_name(volid).starts_with("base-"),
+                _ => !from_snapshot && file_name(volid).starts_with("base"),
             })
     }
 

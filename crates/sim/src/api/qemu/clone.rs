@@ -299,7 +299,14 @@ async fn clone_drive(
         .unwrap_or_default()
         .to_owned();
     let (mut volume, is_cloudinit) = (NewVolume::cloudinit(newid), drive.is_cloudinit());
-    if !is_cloudinit {
+    if is_cloudinit {
+        // It too is copied in its own format, unless another is asked for (qemu-server, `clone_disk`).
+        let own = drive
+            .file
+            .rsplit_once('.')
+            .map_or("raw", |(_, extension)| extension);
+        volume.format = Some(call.get("format").unwrap_or(own).to_owned());
+    } else {
         let original = call
             .sim
             .world()

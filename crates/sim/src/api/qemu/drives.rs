@@ -167,11 +167,21 @@ pub(super) async fn realise(
             (None, "tpmstate0") => 4 << 20,
             (None, _) => asked,
         };
+        // A volume is imported in its own format, if the storage has that (qemu-server, `resolve_dst_disk_format`).
+        let source_format = source
+            .as_deref()
+            .filter(|source| storage_of(source).is_some())
+            .and_then(|source| source.rsplit_once('.'))
+            .map(|(_, extension)| extension.to_owned())
+            .filter(|extension| matches!(extension.as_str(), "qcow2" | "vmdk"));
         let volume = NewVolume {
-            format: drive.options.remove("format"),
+            format: drive.options.remove("format").or(source_format),
             ..NewVolume::disk(call.vmid(), size)
         };
         drive.file = job.allocate(&storage, &volume).await?;
+        if others.flag("template") {
+            drive.file = call.sim.world_mut().make_base(&call.node, &drive.file)?;
+        }
         created.push(drive.file.clone());
         drive.set_size(size);
         if source.is_some() {

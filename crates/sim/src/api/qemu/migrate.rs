@@ -11,7 +11,7 @@ use crate::error::{Outcome, die, reject};
 use crate::runtime::{Boxed, Job};
 use crate::schema::{boolean, formats, formatted, int, list, one_of, text};
 use crate::world::property::{Drive, slot, split_list};
-use crate::world::{Caller, HaActivity, NewVolume, Volume, storage_of};
+use crate::world::{Caller, HaActivity, NewVolume, Volume, disk_number, storage_of};
 use crate::{Config, Guest, GuestKind, StorageKind};
 
 const SSH_CHECK_SECONDS: f64 = 1.0;
@@ -312,17 +312,23 @@ async fn copy(
         job.log(format!("found local disk '{}' (attached)", volume.volid));
         let storage = mapped(call, storage_of(&volume.volid).unwrap_or_default());
         check_stream(call, volume, storage)?;
+        // A volume that travels as a stream keeps its name if it can (pve-storage, `storage_migrate`).
+        let is_streamed = !call.vm()?.running;
         let disk = NewVolume {
             format: Some(volume.format.clone()),
+            preferred_number: disk_number(&volume.volid).filter(|_| is_streamed),
             ..NewVolume::disk(call.vmid(), volume.size)
         };
         let new = if Drive::parse(&volume.volid).is_cloudinit() {
-            NewVolume::cloudinit(call.vmid())
+            NewVolume {
+                format: disk.format,
+                ..NewVolume::cloudinit(call.vmid())
+            }
         } else {
             disk
         };
         let mut volid = there.allocate(storage, &new).await?;
-        if volume.volid.contains("base-") {
+        if volume.volid.contains("base-") || volume.volid.contains("basevol-") {
             volid = call.sim.world_mut().make_base(&there.node, &volid)?;
         }
         renamed.insert(volume.volid.clone(), volid.clone());
