@@ -3,7 +3,7 @@
 use super::situations::{WITH_DB, bench, check, last_result, play};
 
 #[test]
-fn a_new_disk_is_named_past_a_volume_that_an_earlier_guest_left() {
+fn a_new_disk_gets_the_lowest_number_that_earlier_tasks_leave_free() {
     let cluster =
         "guests: [{vmid: 120, name: db, node: pve1, config: {scsi0: 'ceph:8', scsi1: 'ceph:1'}}]";
     let playbook = play(&[
@@ -75,7 +75,7 @@ fn a_container_on_thick_lvm_is_refused_as_a_template() {
 #[test]
 fn a_destroyed_guest_s_id_is_given_out_again() {
     let cluster = "guests: [{vmid: 100, name: old, node: pve1, config: {description: '[//]: # (pvbook v1 vmid=100 made)'}}]";
-    let playbook = "- hosts: localhost\n  tasks:\n    - vm_destroy: {name: old}\n    - vm_create: {name: new, node: pve1}\n";
+    let playbook = "- hosts: localhost\n  gather_facts: false\n  tasks:\n    - vm_destroy: {name: old}\n    - vm_create: {name: new, node: pve1}\n";
     let trial = check(&bench(cluster), playbook, "changed changed");
     assert_eq!(last_result(&trial)["vmid"], 100);
 }
@@ -105,6 +105,6 @@ fn node_auto_passes_over_a_node_without_the_template_s_storage() {
 fn node_auto_chooses_as_planned_after_an_earlier_play_has_started_a_guest() {
     let cluster = "guests: [{vmid: 120, name: db, node: pve1, config: {memory: 16384}}]";
     let playbook = play(&["vm_power: {state: started}"])
-        + "- hosts: localhost\n  tasks:\n    - vm_create: {vmid: 121, name: new, node: auto}\n";
+        + "- hosts: localhost\n  gather_facts: false\n  tasks:\n    - vm_create: {vmid: 121, name: new, node: auto}\n";
     check(&bench(cluster), &playbook, "changed changed");
 }

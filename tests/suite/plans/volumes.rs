@@ -89,7 +89,7 @@ fn the_old_volume_of_a_disk_that_was_moved_is_not_attached() {
 fn the_iso_of_a_vm_whose_mac_address_is_not_known_has_no_invented_name() {
     for make in [
         "vm_clone: {template: debian-12, ipconfig0: {ip: dhcp}}",
-        "vm_create: {net0: {bridge: vmbr0}, ipconfig0: {ip: dhcp}, ide2: 'ceph:cloudinit'}",
+        "vm_create: {node: pve1, net0: {bridge: vmbr0}, ipconfig0: {ip: dhcp}, ide2: 'ceph:cloudinit'}",
     ] {
         let iso = "cloudinit_iso: {storage: local}";
         let trial = check(&bench(""), &play(&[make, iso, iso]), "changed changed ok");

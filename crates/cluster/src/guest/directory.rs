@@ -192,7 +192,7 @@ impl Pve<'_> {
     }
 
     /// The guest's pool when the index was loaded. PVE lists it only to a login with `Pool.Audit` on that pool.
-    pub fn listed_pool(&self, vmid: Vmid) -> Option<String> {
+    pub(crate) fn listed_pool(&self, vmid: Vmid) -> Option<String> {
         self.cluster().directory.borrow().pools.get(&vmid).cloned()
     }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use pvbook_pve::{NodeName, Vmid};
+use pvbook_pve::Vmid;
 
 use super::Guest;
 use crate::{Effect, Pve, Scope};
@@ -29,19 +29,8 @@ impl Pve<'_> {
         ids
     }
 
-    pub(crate) fn foreseen_ids(&self) -> BTreeSet<Vmid> {
-        self.foreseen_ids_within(Scope::everything())
-    }
-
     /// Every id that a step would have given this name. A later step may have renamed or destroyed it.
     pub(crate) fn foreseen_named(&self, name: &str) -> BTreeSet<Vmid> {
         self.foreseen_ids_within(Scope::guest_name(Some(name)))
-    }
-
-    /// The guests that a forecast has on `node`, which the node's own lists may lack.
-    pub fn foreseen_on(&self, node: &NodeName) -> Vec<Vmid> {
-        let is_here = |vmid: &Vmid| matches!(self.foreseen_guest(*vmid), Some(Some(guest)) if guest.node == *node);
-        let ids = self.foreseen_ids_within(Scope::config(None));
-        ids.into_iter().filter(is_here).collect()
     }
 }

@@ -321,7 +321,7 @@ impl World {
         let name = match file_name(volid).split_once('-') {
             _ if storage.kind == StorageKind::Lvm => return Ok(volid.to_owned()),
             Some(("vm", rest)) => format!("base-{rest}"),
-            Some(("subvol", rest)) => format!("basevol-{rest}"),
+            Some(("subvol", rest)) if !storage.has_files() => format!("basevol-{rest}"),
             _ => return Ok(volid.to_owned()),
         };
         let base = format!(

@@ -4,8 +4,7 @@ use pvbook_converge::{GuestKind, Module, Observer, Plan, Result, Spec};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-pub(crate) use super::creation::Creation;
-use super::creation::{self, Observed};
+use super::creation::{self, Creation, Observed};
 use crate::pve::guest::common::{CreationTarget, GuestSelector, seek};
 use crate::pve::guest::settings::{Context, Settings, Update};
 

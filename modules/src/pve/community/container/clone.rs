@@ -43,12 +43,13 @@ impl Container {
             pool: self.pool.clone(),
             snapshot: None,
             format: None,
+            is_marked_until_finished: false,
             bwlimit: None,
             rename_from: None,
             allow_template: false,
             settings: Settings::parse_for(GuestKind::Container, settings)?,
         };
-        let plan = adapter.clone_once(&clone).await.map_err(|error| {
+        let plan = adapter.clone_once(clone).await.map_err(|error| {
             error
                 .renaming_argument("template", "clone")
                 .renaming_argument("full", "clone_type")

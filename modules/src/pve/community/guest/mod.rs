@@ -8,7 +8,7 @@ use pvbook_converge::{Error, Found, Guest, GuestKind, KnownArgs, Plan, Report, R
 use pvbook_pve::Vmid;
 
 use super::Adapter;
-use crate::pve::guest::clone::{VmClone, mark_until_finished};
+use crate::pve::guest::clone::VmClone;
 use crate::pve::guest::common::{Description, GuestSelector, Search};
 use crate::pve::guest::drive::Format;
 
@@ -127,11 +127,9 @@ impl<'a> Adapter<'a> {
     }
 
     /// The next step of a clone whose settings are applied only until it is finished. Its marker says when that is.
-    pub(super) async fn clone_once(&self, clone: &VmClone) -> Result<Plan> {
-        if !clone.settings.is_empty() {
-            mark_until_finished(self.observer)?;
-        }
-        self.observer.plan_for(clone).await
+    pub(super) async fn clone_once(&self, mut clone: VmClone) -> Result<Plan> {
+        clone.is_marked_until_finished = !clone.settings.is_empty();
+        self.observer.plan_for(&clone).await
     }
 }
 

@@ -51,7 +51,7 @@ impl Kvm {
                 let settings = replacing_whole_values(&guest, self.updatable_settings()?)?;
                 let unfinished = GuestRef::vm(Some(guest.vmid), Some(&name));
                 let clone = self.native_clone(from.to_owned(), unfinished, settings)?;
-                adapter.clone_once(&clone).await?
+                adapter.clone_once(clone).await?
             } else {
                 let differences = self.clone_differences(adapter, &guest, from).await?;
                 let plan = self.finish(adapter, &guest, Some(&name)).await?;
@@ -62,7 +62,7 @@ impl Kvm {
             let source_id = source.map(|source| source.vmid).or(self.vmid);
             let template = id_or_name(source_id, from);
             let clone = self.native_clone(template, wanted, self.updatable_settings()?)?;
-            adapter.clone_once(&clone).await?
+            adapter.clone_once(clone).await?
         };
         let vmid = Json::from(plan.report().and_then(Report::vmid).map(Vmid::get));
         Ok(adapter.with_msg(
@@ -124,6 +124,7 @@ impl Kvm {
             pool: self.pool.clone(),
             snapshot: self.snapname.clone(),
             format: image_format(self.format())?,
+            is_marked_until_finished: false,
             bwlimit: None,
             rename_from: None,
             allow_template: false,

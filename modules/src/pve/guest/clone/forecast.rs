@@ -22,15 +22,9 @@ const DROPPED: &[&str] = &[
 ];
 
 impl Route {
-    /// Fills in the clone's config. If it is `always_marked`, its marker names its node even if it need not move.
-    pub(super) fn foresee(
-        &mut self,
-        task: &VmClone,
-        name: &str,
-        names: VolumeNames,
-        always_marked: bool,
-    ) -> Result<()> {
-        let description = self.description(task, always_marked)?;
+    /// Fills in the clone's config.
+    pub(super) fn foresee(&mut self, task: &VmClone, name: &str, names: VolumeNames) -> Result<()> {
+        let description = self.description(task)?;
         let Self { source, clone, .. } = self;
         for key in source.config.keys().chain(source.pending.keys()) {
             if !DROPPED.contains(&key.as_str()) && !key.starts_with("unused") {
@@ -48,11 +42,11 @@ impl Route {
         self.give_own_volumes(task, names)
     }
 
-    fn description(&self, task: &VmClone, always_marked: bool) -> Result<Description> {
+    fn description(&self, task: &VmClone) -> Result<Description> {
         let source = &self.source;
         let mut marker = Marker::made(self.clone.vmid);
         // Even a direct clone shows on the source's node, unlocked, just before it moves.
-        if always_marked || source.node != self.destination {
+        if task.is_marked_until_finished || source.node != self.destination {
             marker.set(Marker::PLACE, Some(self.destination.to_string()));
         }
         revoked_keys::note_inherited(source, &mut marker)?;

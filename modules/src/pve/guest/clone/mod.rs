@@ -24,14 +24,6 @@ pub(crate) use origin::Recipe;
 use placement::Move;
 use route::Route;
 
-const UNTIL_FINISHED: &str = "mark the clone until it is finished";
-
-/// Has this task's clone carry [`Marker::PLACE`] until its settings are written, also if it need not move. A caller
-/// that applies settings only once can then tell an unfinished clone on the next run.
-pub(crate) fn mark_until_finished(observer: &Observer) -> Result<()> {
-    observer.pin(UNTIL_FINISHED, || Ok(true.into())).map(drop)
-}
-
 pub(super) static SPEC: Spec = Spec::pve::<VmClone>("vm_clone")
     .returns(super::RETURNS)
     .example(
@@ -79,6 +71,10 @@ pub(crate) struct VmClone {
     pub allow_template: bool,
     #[serde(flatten)]
     pub settings: Settings,
+    /// The clone carries [`Marker::PLACE`] until its settings are written, also if it need not move. An adapter that
+    /// applies settings only once can then tell an unfinished clone on the next run.
+    #[serde(skip)]
+    pub is_marked_until_finished: bool,
 }
 
 pub(crate) enum Observed {

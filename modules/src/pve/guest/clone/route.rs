@@ -188,12 +188,7 @@ impl Route {
             }
         }
         let names = VolumeNames::observe(observer, pve, &route.clone, &route.receivers).await?;
-        route.foresee(
-            task,
-            name,
-            names,
-            observer.pinned(super::UNTIL_FINISHED).is_some(),
-        )?;
+        route.foresee(task, name, names)?;
         if let Some(claim) = Claim::first(search, &route.clone, task.pool.as_deref()).await? {
             let mut description = Description::of(&route.clone)?;
             description.set(Marker::CLAIM, Some(claim.word()));

@@ -9,6 +9,7 @@
 use std::time::Duration;
 
 use pvbook_cluster::guest::marker::ClaimState;
+use pvbook_cluster::volume::is_stand_in;
 use pvbook_converge::{
     Change, Diff, Effect, Error, ErrorKind, Guest, Impact, Plan, Pve, Report, Result, Step, Wait,
 };
@@ -16,7 +17,7 @@ use pvbook_pve::Request;
 
 use super::birth::{Birth, is_protected};
 use crate::pve::guest::common::{Description, Marker, Search, is_being_created, locks};
-use crate::pve::guest::drive::{Drive, has_stand_in};
+use crate::pve::guest::drive::Drive;
 
 /// The host variable that lets guests with different ids share a name.
 const DUPLICATES_ALLOWED: &str = "pve_duplicate_names";
@@ -143,7 +144,7 @@ pub(crate) async fn may_mark(pve: &Pve<'_>, new: &Guest, pool: Option<&str>) -> 
 
 /// Outside a plan, the name of every disk that is yet to be made has a stand-in for its number.
 fn is_new_volume(drive: &Drive) -> bool {
-    drive.is_cloud_init() || has_stand_in(drive.volume())
+    drive.is_cloud_init() || is_stand_in(drive.volume())
 }
 
 fn name_taken(search: &Search<'_>, new: &Guest, other: &Guest) -> Error {

@@ -9,11 +9,6 @@ use super::AUTO;
 use crate::pve::guest::drive::Drive;
 use crate::pve::guest::drive::format_of;
 
-/// The guest's pool, if it has one that the login may see.
-pub(crate) async fn pool_of(pve: &Pve<'_>, guest: &Guest) -> Result<Option<String>> {
-    pve.pool_of(guest.vmid).await
-}
-
 /// `node` is the task's own argument. The host's `pve_node` is only where a guest begins, and is not compared.
 pub(crate) async fn placement_differences(
     pve: &Pve<'_>,

@@ -18,7 +18,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 pub(crate) use consent::{check_no_other_user, check_unprotected};
-pub(crate) use differences::{placement_differences, pool_of, storage_differences};
+pub(crate) use differences::{placement_differences, storage_differences};
 pub(crate) use ha::{FOLLOW_UP, check_ha, follow_up, wait_for_ha_manager};
 pub(crate) use locks::{is_being_created, wait_until_idle};
 pub(crate) use pvbook_cluster::guest::marker::{Description, Marker};

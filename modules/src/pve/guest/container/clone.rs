@@ -64,6 +64,7 @@ impl CtClone {
             pool: self.pool.clone(),
             snapshot: self.snapshot.clone(),
             format: None,
+            is_marked_until_finished: false,
             bwlimit: self.bwlimit,
             rename_from: self.rename_from.clone(),
             allow_template: self.allow_template,

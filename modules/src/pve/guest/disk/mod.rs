@@ -4,6 +4,7 @@
 mod destroy;
 mod relocate;
 
+use pvbook_cluster::volume::is_stand_in;
 use pvbook_converge::{
     AtArgument, Error, Guest, GuestKind, Json, Map, Module, Observer, Plan, Report, Result, Spec,
 };
@@ -18,7 +19,7 @@ use crate::arguments::refuse_arguments;
 use crate::pve::guest::common::GuestSelector;
 use crate::pve::guest::disk_resize::DiskResize;
 use crate::pve::guest::drive::check_format;
-use crate::pve::guest::drive::{Drive, Format, bus, has_stand_in};
+use crate::pve::guest::drive::{Drive, Format, bus};
 use crate::pve::guest::settings::{Context, Settings, Update};
 use crate::pve::guest::{NAME, NODE, VMID};
 
@@ -191,7 +192,7 @@ impl VmDisk {
             && volume != drive.volume()
         {
             let held = drive.volume();
-            if has_stand_in(held) {
+            if is_stand_in(held) {
                 return Err(Error::undetermined(format!(
                     "which volume {disk} of {guest} would hold is not known"
                 )));

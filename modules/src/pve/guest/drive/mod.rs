@@ -10,7 +10,7 @@ use pvbook_pve::props::Props;
 use pvbook_pve::{DiskSize, NodeName, Vmid};
 
 pub(crate) use format::{Format, check_format, format_of, has_base_volumes, holds_images};
-pub(crate) use names::{VolumeNames, has_stand_in};
+pub(crate) use names::VolumeNames;
 pub(crate) use unused::{apply_pending, keep_unused};
 
 /// Storages round a size up, LVM by the most.
@@ -151,7 +151,10 @@ impl Drive {
         let (place, name) = volume.split_at(volume.rfind([':', '/']).map_or(0, |end| end + 1));
         let base = match name.split_once('-') {
             Some(("vm", rest)) => format!("{place}base-{rest}"),
-            Some(("subvol", rest)) => format!("{place}basevol-{rest}"),
+            // Only ZFS renames a subvolume. On a file storage it is a directory with an extension.
+            Some(("subvol", rest)) if !rest.ends_with(".subvol") => {
+                format!("{place}basevol-{rest}")
+            }
             _ => return Ok(self),
         };
         self.props.set("file", &base)?;

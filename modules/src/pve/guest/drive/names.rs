@@ -4,7 +4,7 @@
 //! `get_next_vm_diskname` in Plugin.pm). Only a plan shows the names, so only a plan lists the storage. Wherever the
 //! number is not known, the name has a stand-in for it.
 
-use pvbook_cluster::volume::{STAND_IN, Volumes, stand_in};
+use pvbook_cluster::volume::{Volumes, is_stand_in, stand_in};
 use pvbook_converge::{Guest, GuestKind, Observer, Pve, Result, Storage};
 use pvbook_pve::Vmid;
 
@@ -64,7 +64,7 @@ impl Target {
         let all_formats_count = matches!(self.storage.kind.as_str(), "dir" | "btrfs" | "zfspool");
         let mut numbers = Vec::new();
         for volid in self.volumes.as_ref()? {
-            if has_stand_in(volid) {
+            if is_stand_in(volid) {
                 return None;
             }
             if let Some(number) = disk_number(volid)
@@ -85,10 +85,6 @@ impl Target {
             Shape::Image(Format::Raw)
         }
     }
-}
-
-pub(crate) fn has_stand_in(text: &str) -> bool {
-    text.contains(STAND_IN)
 }
 
 fn disk_number(volid: &str) -> Option<u32> {
@@ -131,7 +127,7 @@ impl VolumeNames {
             is_template: guest.is_template(),
             targets: Vec::new(),
             with_stand_ins: settings
-                .filter(|value| has_stand_in(value))
+                .filter(|value| is_stand_in(value))
                 .cloned()
                 .collect(),
         }
@@ -228,7 +224,7 @@ impl VolumeNames {
     pub fn migrate(&mut self, drive: Drive, storage: &str) -> Result<Drive> {
         let format = drive.format().to_owned();
         let number = disk_number(drive.volume());
-        if has_stand_in(drive.volume()) {
+        if is_stand_in(drive.volume()) {
             for target in self
                 .targets
                 .iter_mut()

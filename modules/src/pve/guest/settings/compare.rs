@@ -307,9 +307,7 @@ fn part_diffs(name: &str, before: &Props, after: &Props) -> Vec<Diff> {
         .collect::<indexmap::IndexSet<_>>();
     let changed = parts
         .into_iter()
-        .filter(|part| before.get(part) != after.get(part))
-        // PVE notes the size of a CD-ROM's medium, which is no setting and goes with the medium.
-        .filter(|part| *part != "size" || before.get("file") == after.get("file"));
+        .filter(|part| before.get(part) != after.get(part));
     let side = |props: &Props, part| props.get(part).map(str::to_owned);
     changed
         .map(|part| {

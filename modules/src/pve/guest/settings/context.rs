@@ -23,8 +23,9 @@ pub(crate) struct Context {
     pub(super) warnings: Vec<String>,
     pub(super) uses: Uses,
     pub(super) volume_names: VolumeNames,
-    /// In a forecast, the sizes of the existing volumes that are attached or imported, by slot.
-    pub(super) sizes: Vec<(String, DiskSize)>,
+    /// In a forecast, the sizes of the existing volumes that are attached or imported, by slot. PVE writes
+    /// that into the drive, also for an ISO. `None` is a size that only the run will tell.
+    pub(super) sizes: Vec<(String, Option<DiskSize>)>,
     /// In a plan, how PVE will rewrite the tags that an edit gives.
     pub(super) tag_style: Option<TagStyle>,
     /// The machine version that PVE pins along with the edits.
@@ -167,13 +168,12 @@ impl Context {
                 // For a file, a storage gives the size of the file and not of the disk in it.
                 Some(source) if source.contains(":import/") => continue,
                 Some(source) => source,
-                None if drives::allocates(&drive) || drive.is_cdrom() => continue,
+                None if drives::allocates(&drive) || drive.storage().is_none() => continue,
                 None if is_new_here && drive.size().is_none() => drive.volume(),
                 None => continue,
             };
-            if let Some(size) = stored_size(pve, &guest.node, volid).await? {
-                self.sizes.push((drive.slot, size));
-            }
+            let size = stored_size(pve, &guest.node, volid).await?;
+            self.sizes.push((drive.slot, size));
         }
         let sets_tags = |edit: &Edit| edit.name == "tags" && edit.new.is_some();
         if self.edits.iter().any(sets_tags) && !observer.is_preflight() {

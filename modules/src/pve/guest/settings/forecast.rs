@@ -1,6 +1,7 @@
 //! The config that PVE will hold after a write of settings, with all that it rewrites or fills in.
 
 use pvbook_converge::{Diff, Guest, GuestKind, Result, UNKNOWN};
+use pvbook_pve::DiskSize;
 use pvbook_pve::props::Props;
 
 use super::compare::Edit;
@@ -10,6 +11,8 @@ use crate::pve::guest::drive::{Drive, VolumeNames, apply_pending};
 
 /// The size of a TPM's state (qemu-server, `TPMSTATE_DISK_SIZE` in Drive.pm).
 const TPM_STATE_SIZE: &str = "4M";
+/// How PVE writes the size of a container's volume that is a plain directory (pve-common, `format_size`).
+const EMPTY_SIZE: &str = "0T";
 
 impl Update {
     /// The config as PVE will hold it, the description aside.
@@ -138,13 +141,14 @@ impl Update {
         let Context { guest, sizes, .. } = &self.context;
         let read_size = sizes.iter().find(|(slot, _)| *slot == drive.slot);
         let size = match (read_size, drives::allocated_size(&drive)) {
-            (Some((_, size)), _) => Some(size.to_string()),
-            (None, Some(size)) => Some(size.to_string()),
+            (Some((_, Some(size))), _) => Some(size.to_string()),
+            (Some((_, None)), _) => Some(UNKNOWN.to_owned()),
+            (None, Some(size)) => Some(rounded(guest.kind, size).to_string()),
             _ if drives::allocation(&drive).is_none() => None,
             _ if drive.slot == "tpmstate0" => Some(TPM_STATE_SIZE.to_owned()),
             // The size of an import is in its file, and that of an EFI disk depends on the node's firmware.
             _ if guest.kind == GuestKind::Vm => Some(UNKNOWN.to_owned()),
-            _ => None,
+            _ => Some(EMPTY_SIZE.to_owned()),
         };
         if let Some(size) = size {
             drive.props.set("size", &size)?;
@@ -159,6 +163,15 @@ impl Update {
         }
         Ok(drive)
     }
+}
+
+/// PVE rounds a VM's new disk up to KiB (pve-common, `convert_size`), and a container's volume down to MiB
+/// (pve-container, `create_disks`).
+fn rounded(kind: GuestKind, size: DiskSize) -> DiskSize {
+    DiskSize::from_bytes(match kind {
+        GuestKind::Vm => size.bytes().div_ceil(1 << 10).saturating_mul(1 << 10),
+        GuestKind::Container => size.bytes() >> 20 << 20,
+    })
 }
 
 /// PVE draws a MAC address for a NIC that has none.

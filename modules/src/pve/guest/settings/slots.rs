@@ -167,7 +167,7 @@ fn creation_differences(guest: &Guest, wanted: &Drive, present: &Drive) -> Resul
         ));
     }
     if let (Some(asked), Some(size)) = (allocated_size(wanted), present.size()) {
-        // PVE rounds a new disk down to KiB, and a container's volume to MiB.
+        // PVE rounds a new disk to KiB, and a container's volume down to MiB.
         let rounded_off = if guest.kind == GuestKind::Vm {
             1 << 10
         } else {
