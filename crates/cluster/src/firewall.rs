@@ -10,6 +10,8 @@ use pvbook_pve::Vmid;
 use crate::objects::{ObjectList, field, scope_of};
 use crate::{Effect, Error, Guest, Json, NotModelled, Pve, Result, Scope};
 
+pub const SECURITY_GROUPS: ObjectList = ObjectList::new("/cluster/firewall/groups", "group");
+
 /// PVE makes the IP sets `VNET-all` and so on for each vnet (proxmox-ve-rs, `ipsets` in sdn/config.rs).
 pub const VNET_SET_SUFFIXES: [&str; 4] = ["-all", "-gateway", "-no-gateway", "-dhcp"];
 

@@ -9,7 +9,9 @@ use pvbook_pve::Request;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::users::{GROUP, ROLE, USER, check_user};
+use super::group::GROUP;
+use super::role::ROLE;
+use super::user::{USER, check_user};
 use crate::arguments::{Presence, refuse_arguments};
 
 pub(super) static SPEC: Spec = Spec::pve::<Acl>("pve_acl")

@@ -99,6 +99,19 @@ pub(super) fn check_id(what: &str, id: &str, extra: &str, longest: usize) -> Res
     Err(Error::invalid(format!("{id:?} is not a valid name for {what}")).help(rule))
 }
 
+/// Checks the argument `name` against PVE's rule for the ids of groups and roles.
+pub(super) fn check_access_id(what: &str, name: &str) -> Result<()> {
+    let good = !matches!(name, "" | "." | "..")
+        && name
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
+    if good {
+        return Ok(());
+    }
+    let error = Error::invalid(format!("{name:?} is not a valid name for a {what}"));
+    Err(error.help("PVE takes letters, digits and `._-`").at("name"))
+}
+
 /// Perl takes this text for nothing, so PVE drops it.
 pub(super) fn check_comment(comment: &str) -> Result<()> {
     if comment.trim() == "0" {

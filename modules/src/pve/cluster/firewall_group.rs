@@ -1,7 +1,6 @@
 //! `firewall_group`
 
-use pvbook_cluster::firewall::rules_at;
-use pvbook_cluster::objects::ObjectList;
+use pvbook_cluster::firewall::{SECURITY_GROUPS, rules_at};
 use pvbook_converge::{AtArgument, Error, Module, Observer, Plan, Pve, Result, Spec};
 use pvbook_pve::segment;
 use schemars::JsonSchema;
@@ -14,7 +13,7 @@ use crate::arguments::Presence;
 
 pub(super) static SECURITY_GROUP: Kind = Kind {
     noun: "security group",
-    list: ObjectList::new("/cluster/firewall/groups", "group"),
+    list: SECURITY_GROUPS,
     writes: Some(("/", &["Sys.Modify"])),
     unsets_by_empty: true,
     ..PLAIN

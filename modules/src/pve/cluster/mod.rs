@@ -8,6 +8,7 @@ mod fields;
 mod firewall_group;
 mod firewall_ipset;
 mod firewall_rule;
+mod group;
 pub(crate) mod ha;
 mod info;
 mod object;
@@ -15,10 +16,11 @@ pub(crate) mod pool;
 pub(crate) mod pool_member;
 mod removal;
 mod resource;
+mod role;
 mod sdn;
 mod storage;
 mod token;
-mod users;
+mod user;
 
 pub(crate) use object::may_change as may_change_object;
 use pvbook_converge::{Error, Found, Guest, GuestKind, Observer, Result, Selector, Spec};
@@ -33,9 +35,9 @@ pub(crate) static SPECS: &[&Spec] = &[
     &ha::GROUP_SPEC,
     &ha::RULE_SPEC,
     &storage::SPEC,
-    &users::USER_SPEC,
-    &users::GROUP_SPEC,
-    &users::ROLE_SPEC,
+    &user::SPEC,
+    &group::SPEC,
+    &role::SPEC,
     &token::SPEC,
     &acl::SPEC,
     &firewall_rule::SPEC,

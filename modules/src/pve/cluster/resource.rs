@@ -14,7 +14,7 @@ use super::fields::{is_empty, is_secret, same, send};
 use super::firewall_ipset::canonical;
 use super::object::{self, Fields, Kind, Object, Observed, PLAIN, RETURNS};
 use super::sdn::{SUBNET, VNET, ZONE};
-use super::{backup_job, ha, storage, token, users};
+use super::{backup_job, group, ha, role, storage, token, user};
 use crate::arguments::{Presence, refuse_arguments};
 
 /// PVE lists a firewall alias with the version of its address (pve-firewall, `parse_alias` in Firewall.pm).
@@ -156,9 +156,9 @@ fn shown_as(object: &ObjectId) -> &'static Kind {
     }
     let kinds = [
         &storage::STORAGE,
-        &users::USER,
-        &users::GROUP,
-        &users::ROLE,
+        &user::USER,
+        &group::GROUP,
+        &role::ROLE,
         &backup_job::JOB,
         &ha::RESOURCE,
         &ha::GROUP,

@@ -14,7 +14,7 @@ use serde_json::json;
 use super::fields::check_id;
 use super::object::{Kind, Observed, PLAIN};
 use super::removal::loss;
-use super::users::{USER, check_user};
+use super::user::{USER, check_user};
 use crate::arguments::Presence;
 
 pub(super) static TOKEN: Kind = Kind {

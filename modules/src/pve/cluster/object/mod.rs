@@ -2,7 +2,7 @@
 //!
 //! A module declares a [`Kind`], asks it for the [`Object`] that the task wants, and observes that. The [`Observed`]
 //! object gives the plan: the request, the diffs, the result, and the effect that later tasks of a plan see.
-//! `pve_group` in `users.rs` is a whole module of this sort.
+//! `group.rs`, which is `pve_group`, is a whole module of this sort.
 
 mod encryption_key;
 mod kind;

@@ -3,14 +3,13 @@
 //! PVE skips a rule that names something that is gone (pve-firewall, `verify_rule` in `Firewall.pm`). So a removal
 //! turns a DROP off, or an ACCEPT that was the only way in.
 
-use pvbook_cluster::firewall::VNET_SET_SUFFIXES;
+use pvbook_cluster::firewall::{SECURITY_GROUPS, VNET_SET_SUFFIXES};
+use pvbook_cluster::sdn::VNETS;
 use pvbook_converge::{Found, Guest, Json, Pve, Result};
 use pvbook_pve::{Version, Vmid, segment};
 
 use super::Usage;
 use crate::pve::cluster::fields::field;
-use crate::pve::cluster::firewall_group::{SECURITY_GROUP, group_path};
-use crate::pve::cluster::sdn::VNET;
 
 const VNET_RULES_SINCE: Version = Version::new(8, 3);
 const CLUSTER_SETS: &str = "/cluster/firewall/ipset";
@@ -148,9 +147,12 @@ impl Usage {
             "the cluster".to_owned(),
             "/cluster/firewall/rules".to_owned(),
         )];
-        for group in self.read(pve, SECURITY_GROUP.list.path).await? {
-            let name = field(&group, SECURITY_GROUP.list.key);
-            lists.push((format!("security group {name}"), group_path(&name)));
+        for group in self.read(pve, SECURITY_GROUPS.path).await? {
+            let name = field(&group, SECURITY_GROUPS.key);
+            lists.push((
+                format!("security group {name}"),
+                SECURITY_GROUPS.object(&name).path(),
+            ));
         }
         for node in pve.nodes().await? {
             if node.online {
@@ -164,11 +166,11 @@ impl Usage {
             }
         }
         if pve.version().await? >= VNET_RULES_SINCE {
-            for vnet in self.read(pve, VNET.list.path).await? {
-                let name = field(&vnet, VNET.list.key);
+            for vnet in self.read(pve, VNETS.path).await? {
+                let name = field(&vnet, VNETS.key);
                 let is_removed = matches!(reference, Reference::Vnet(removed) if *removed == name);
                 if !is_removed {
-                    let path = format!("{}/firewall/rules", VNET.list.object(&name).path());
+                    let path = format!("{}/firewall/rules", VNETS.object(&name).path());
                     lists.push((format!("vnet {name}"), path));
                 }
             }

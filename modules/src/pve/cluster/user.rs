@@ -1,22 +1,18 @@
-//! `pve_user`, `pve_group` and `pve_role`
+//! `pve_user`
 
-use pvbook_cluster::objects::{GROUPS, ObjectChange, ROLES, USERS, field, items};
+use pvbook_cluster::objects::{ObjectChange, USERS, field};
 use pvbook_converge::{
-    AtArgument, Change, Diff, Effect, Error, Json, Map, Module, Observer, Plan, Pve, Report,
-    Result, Spec, Step, closest,
+    AtArgument, Change, Diff, Effect, Error, Json, Map, Module, Observer, Plan, Report, Result,
+    Spec, Step, UNKNOWN,
 };
-use pvbook_pve::{Request, flag};
+use pvbook_pve::Request;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
+use super::group::GROUP;
 use super::object::{Kind, Observed, PLAIN, RETURNS};
 use crate::arguments::Presence;
-
-const ACCESS: Kind = Kind {
-    unsets_by_empty: true,
-    ..PLAIN
-};
 
 pub(super) static USER: Kind = Kind {
     noun: "user",
@@ -25,26 +21,8 @@ pub(super) static USER: Kind = Kind {
     defaults: &[("enable", "1"), ("expire", "0")],
     added: added_to_user,
     sets: &["groups"],
-    ..ACCESS
-};
-pub(super) static GROUP: Kind = Kind {
-    noun: "group",
-    list: GROUPS,
-    added: |_| json!({ "users": "" }),
-    sees: Some((
-        "/access/groups/{id}",
-        &["Group.Allocate", "User.Modify", "Sys.Audit"],
-    )),
-    writes: Some(("/access/groups", &["Group.Allocate"])),
-    ..ACCESS
-};
-pub(super) static ROLE: Kind = Kind {
-    noun: "role",
-    list: ROLES,
-    added: |_| json!({ "privs": "", "special": 0 }),
-    sets: &["privs"],
-    writes: Some(("/access", &["Sys.Modify"])),
-    ..ACCESS
+    unsets_by_empty: true,
+    ..PLAIN
 };
 
 /// The type of PVE's two built-in realms is their name. That of another is not known without reading the realms.
@@ -52,7 +30,7 @@ fn added_to_user(user: &Json) -> Json {
     let id = field(user, USERS.key);
     let realm_type = match id.rsplit_once('@') {
         Some((_, realm @ ("pam" | "pve"))) => realm,
-        _ => pvbook_converge::UNKNOWN,
+        _ => UNKNOWN,
     };
     json!({ "enable": 1, "expire": 0, "groups": "", "realm-type": realm_type })
 }
@@ -68,19 +46,7 @@ pub(super) fn check_user(name: &str) -> Result<&str> {
     }
 }
 
-fn check_plain(what: &str, name: &str) -> Result<()> {
-    let good = !matches!(name, "" | "." | "..")
-        && name
-            .chars()
-            .all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
-    if good {
-        return Ok(());
-    }
-    let error = Error::invalid(format!("{name:?} is not a valid name for a {what}"));
-    Err(error.help("PVE takes letters, digits and `._-`").at("name"))
-}
-
-pub(super) static USER_SPEC: Spec = Spec::pve::<User>("pve_user")
+pub(super) static SPEC: Spec = Spec::pve::<User>("pve_user")
     .returns(RETURNS)
     .may_change(|args| USER.may_change(args))
     .refuses(&[(
@@ -224,132 +190,4 @@ impl Module for User {
         let report = Report::new().with("object", observed.after());
         Ok(Change::new(report).step(step).diff(diff).into())
     }
-}
-
-pub(super) static GROUP_SPEC: Spec = Spec::pve::<Group>("pve_group")
-    .returns(RETURNS)
-    .may_change(|args| GROUP.may_change(args))
-    .example("\n- pve_group: { name: ops, comment: Operators }\n");
-
-/// Creates, changes or removes a group of PVE users.
-///
-/// Its members are set by `groups` of `pve_user`.
-#[derive(Deserialize, JsonSchema)]
-struct Group {
-    /// The group's name.
-    #[schemars(extend("x-aliases" = ["groupid"]))]
-    name: String,
-    /// A note.
-    comment: Option<String>,
-    /// Remove it even though it has members.
-    #[serde(default)]
-    force: bool,
-    /// Whether it should exist.
-    #[serde(default)]
-    state: Presence,
-}
-
-impl Module for Group {
-    type Observed = Observed;
-
-    fn check(&self) -> Result<()> {
-        check_plain("group", &self.name)
-    }
-
-    async fn observe(&self, observer: &Observer) -> Result<Observed> {
-        GROUP
-            .object(&self.name, self.state, json!({ "comment": self.comment }))
-            .forced(self.force)
-            .observe(observer)
-            .await
-    }
-
-    fn plan(&self, observed: Observed) -> Result<Plan> {
-        observed.plan()
-    }
-}
-
-pub(super) static ROLE_SPEC: Spec = Spec::pve::<Role>("pve_role")
-    .returns(RETURNS)
-    .may_change(|args| ROLE.may_change(args))
-    .example("\n- pve_role: { name: Operator, privileges: [VM.Audit, VM.PowerMgmt] }\n");
-
-/// Creates, changes or removes a role: a named set of privileges.
-#[derive(Deserialize, JsonSchema)]
-struct Role {
-    /// The role's name. Those that start with `PVE` are PVE's own.
-    #[schemars(extend("x-aliases" = ["roleid"]))]
-    name: String,
-    /// All of its privileges.
-    #[schemars(extend("x-aliases" = ["privs"]))]
-    privileges: Option<Vec<String>>,
-    /// Remove it even though it is granted. Those grants go with it.
-    #[serde(default)]
-    force: bool,
-    /// Whether it should exist.
-    #[serde(default)]
-    state: Presence,
-}
-
-impl Module for Role {
-    type Observed = Observed;
-
-    fn check(&self) -> Result<()> {
-        check_plain("role", &self.name)
-    }
-
-    async fn observe(&self, observer: &Observer) -> Result<Observed> {
-        let pve = observer.pve()?;
-        let privileges = self.privileges.as_ref().map(|given| {
-            given
-                .iter()
-                .flat_map(|names| names.split_whitespace())
-                .collect::<Vec<_>>()
-        });
-        let observed = ROLE
-            .object(&self.name, self.state, json!({ "privs": privileges }))
-            .forced(self.force)
-            .observe(observer)
-            .await?;
-        let is_built_in = observed
-            .current
-            .as_ref()
-            .is_some_and(|role| flag(&role["special"]));
-        if is_built_in && observed.writes() {
-            let message = format!("role {} is built in and cannot be changed", self.name);
-            return Err(Error::setup(message).at("name"));
-        }
-        if observed.sets("privs").is_some() {
-            check_privileges(&pve, &privileges.unwrap_or_default())
-                .await
-                .at("privileges")?;
-        }
-        Ok(observed)
-    }
-
-    fn plan(&self, observed: Observed) -> Result<Plan> {
-        observed.plan()
-    }
-}
-
-/// The built-in role `Administrator` has every privilege that this release of PVE knows.
-async fn check_privileges(pve: &Pve<'_>, names: &[&str]) -> Result<()> {
-    let Some(administrator) = ROLE.find(pve, "Administrator").await? else {
-        return Ok(());
-    };
-    let known = items(&administrator, "privs");
-    let version = pve.version().await?;
-    let mut errors = Vec::new();
-    for name in names {
-        if known.iter().any(|other| other == name) {
-            continue;
-        }
-        let mut error =
-            Error::setup(format!("PVE {version} has no privilege `{name}`")).about(*name);
-        if let Some(guess) = closest(name, known.iter().map(String::as_str)) {
-            error = error.help(format!("did you mean `{guess}`?"));
-        }
-        errors.push(error);
-    }
-    Error::all(errors)
 }
