@@ -48,6 +48,27 @@ impl Objects {
         });
     }
 
+    /// Takes a guest out of the backup jobs, and drops those that it leaves with no guest to back up
+    /// (pve-guest-common, `remove_vmid_from_backup_jobs`).
+    pub fn purge_from_backup_jobs(&mut self, vmid: u32) {
+        let vmid = vmid.to_string();
+        self.file("jobs").retain(|_, job| {
+            for key in ["vmid", "exclude"] {
+                let Some(listed) = job.get(key) else { continue };
+                let rest: Vec<&str> = split_list(listed).filter(|id| *id != vmid).collect();
+                let rest = rest.join(",");
+                if !rest.is_empty() {
+                    job.set(key, rest.as_str());
+                } else if key == "vmid" {
+                    return false;
+                } else {
+                    job.remove(key);
+                }
+            }
+            true
+        });
+    }
+
     pub(super) fn forget_guest(&mut self, vmid: u32) {
         for sid in [format!("vm:{vmid}"), format!("ct:{vmid}")] {
             self.file("ha/resources").remove(&sid);

@@ -304,6 +304,9 @@ async fn destroy(call: Call) -> Outcome<String> {
             .access
             .acl
             .retain(|entry| entry.path != format!("/vms/{vmid}"));
+        if call.flag("purge") {
+            world.objects.purge_from_backup_jobs(vmid);
+        }
         world.remove_guest(vmid);
         Ok(())
     })
