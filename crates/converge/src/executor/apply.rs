@@ -214,6 +214,11 @@ impl ModuleCall<'_> {
         let Some(session) = session else {
             return Ok(Done::default());
         };
+        // PVE checks privileges before it writes. Those on a new guest come from the pool that the step puts it into.
+        let makes_guest = new_guest(step).is_some();
+        if !makes_guest {
+            self.note_missing_privileges(step).await?;
+        }
         for effect in &step.effects {
             let out_of_reach = match effect {
                 Effect::SetPower { .. } | Effect::DestroyGuest(_) => self.subject_name(),
@@ -232,11 +237,18 @@ impl ModuleCall<'_> {
             observer.state.touches(effect.scopes());
             session.cluster.foresee(effect.clone(), self.module);
         }
-        for (path, privileges) in &step.privileges {
-            self.missing_privileges
-                .extend(observer.pve()?.lacks(path, privileges).await);
+        if makes_guest {
+            self.note_missing_privileges(step).await?;
         }
         Ok(Done::default())
+    }
+
+    async fn note_missing_privileges(&mut self, step: &Step) -> Result<()> {
+        for (path, privileges) in &step.privileges {
+            let missing = self.observer.pve()?.lacks(path, privileges).await;
+            self.missing_privileges.extend(missing);
+        }
+        Ok(())
     }
 
     async fn write(&mut self, step: &mut Step, grant: &mut Grant) -> Result<Done> {

@@ -48,6 +48,8 @@ struct Acl {
     state: Presence,
 }
 
+const VISIBLE: &str = "grants are visible";
+
 /// A grant that is not as the task wants it.
 struct WrongGrant {
     wanted: Grant,
@@ -218,7 +220,11 @@ impl Module for Acl {
     async fn observe(&self, observer: &Observer) -> Result<Vec<WrongGrant>> {
         let pve = observer.pve()?;
         let path = stored_path(&self.path);
-        check_visible(&pve, &path).await.at("path")?;
+        // Only the first round asks, since the task's own grants may change the answer.
+        if observer.pinned(VISIBLE).is_none() {
+            check_visible(&pve, &path).await.at("path")?;
+            observer.pin(VISIBLE, || Ok(true.into()))?;
+        }
         let listed = pve.grants_on(&path).await?;
         let mut wrong = Vec::new();
         for wanted in self.grants() {
