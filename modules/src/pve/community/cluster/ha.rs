@@ -6,7 +6,7 @@ use pvbook_converge::{
 };
 use pvbook_pve::Vmid;
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use crate::arguments::Presence;
 use crate::pve::cluster::{ha as native, may_change_object};
@@ -25,7 +25,8 @@ pub(super) static RESOURCE_SPEC: Spec = Spec::pve::<Resource>("proxmox_cluster_h
     .returns(&[OBJECT])
     .example("\n- community.proxmox.proxmox_cluster_ha_resources: { name: \"vm:101\", state: present }\n");
 
-#[derive(Clone, Copy, Default, Deserialize, JsonSchema)]
+// The manual shows a default only if it can be serialised.
+#[derive(Clone, Copy, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 enum Requested {
     #[default]
