@@ -75,6 +75,21 @@ fn a_vnet_that_its_zone_or_its_subnets_rule_out_fails_in_the_plan() {
 }
 
 #[test]
+fn two_vnets_of_one_zone_cannot_have_the_same_subnet() {
+    let playbook = play(&[
+        INSIDE,
+        SQL,
+        "sdn_vnet: {name: web, zone: inside}",
+        "sdn_subnet: {vnet: sql, cidr: 192.0.2.0/24}",
+        "sdn_subnet: {vnet: web, cidr: 192.0.2.0/24}",
+        "sdn_subnet: {vnet: sql, cidr: 192.0.2.0/24, state: absent}",
+        "sdn_subnet: {vnet: web, cidr: 192.0.2.0/24}",
+    ]);
+    let statuses = "changed changed changed changed failed changed changed";
+    check(&bench(WITH_DB), &playbook, statuses);
+}
+
+#[test]
 fn an_alias_or_an_ip_set_can_be_named_only_once_it_exists() {
     let rule = "firewall_rule: {scope: guest, comment: staff, action: ACCEPT, source: +staff, dest: gateway}";
     let set = "firewall_ipset: {name: staff, entries: [gateway]}";

@@ -6,7 +6,7 @@ use ipnet::IpNet;
 use pvbook_cluster::objects::{ObjectList, field};
 use pvbook_cluster::sdn::{VNETS, subnets_path};
 use pvbook_converge::{
-    AtArgument, Error, Json, KnownArgs, Module, Observer, Plan, Result, Scope, Spec,
+    AtArgument, Error, Json, KnownArgs, Module, Observer, Plan, Pve, Result, Scope, Spec,
 };
 use pvbook_pve::{Request, Version, flag};
 use schemars::JsonSchema;
@@ -81,6 +81,33 @@ fn address_in(network: IpNet, text: &str) -> Result<IpAddr> {
         Ok(address) if network.contains(&address) => Ok(address),
         _ => Err(Error::invalid(format!("{text:?} is not an address in {network}")).about(text)),
     }
+}
+
+/// PVE refuses a subnet on a VLAN-aware vnet, and a network that another vnet of the zone has, as both would get one id
+/// (pve-network, `create` in API2/Network/SDN/Subnets.pm).
+async fn check_can_add(pve: &Pve<'_>, vnet: &Json, network: IpNet) -> Result<()> {
+    let (name, zone) = (field(vnet, VNETS.key), field(vnet, "zone"));
+    if flag(&vnet["vlanaware"]) {
+        let message = format!("vnet {name} is VLAN-aware, so it cannot have subnets");
+        return Err(Error::setup(message).at("vnet"));
+    }
+    for other in pve.objects(VNETS).await? {
+        let other_name = field(&other, VNETS.key);
+        if other_name == name || field(&other, "zone") != zone {
+            continue;
+        }
+        let path = subnets_path(&other_name);
+        let subnets = pve.objects(ObjectList::new(&path, SUBNET.list.key)).await?;
+        if subnets
+            .iter()
+            .any(|subnet| field(subnet, "cidr").parse() == Ok(network))
+        {
+            let message =
+                format!("vnet {other_name} of zone {zone} already has the subnet {network}");
+            return Err(Error::setup(message).at("cidr"));
+        }
+    }
+    Ok(())
 }
 
 impl Subnet {
@@ -164,12 +191,8 @@ impl Module for Subnet {
         }
         object.requires.push((vnet::acl_path(&vnet), ALLOCATE));
         let mut observed = object.observe(observer).await?;
-        if observed.creates() && flag(&vnet["vlanaware"]) {
-            let message = format!(
-                "vnet {} is VLAN-aware, so it cannot have subnets",
-                self.vnet
-            );
-            return Err(Error::setup(message).at("vnet"));
+        if observed.creates() {
+            check_can_add(&pve, &vnet, network).await?;
         }
         if observed.writes() && pve.version().await? >= DHCP_SINCE {
             observed.object.shown_as = &SUBNET_WITH_DHCP;
