@@ -2,7 +2,7 @@
 
 use pvbook_cluster::guest::listing::GuestRows;
 use pvbook_converge::{
-    Guest, GuestKind, Json, Map, Module, Observer, Plan, Pve, Report, Result, Spec,
+    Guest, GuestKind, Json, Map, Module, Observer, Plan, Pve, Report, Result, Spec, UNKNOWN,
 };
 use pvbook_pve::{sshkeys, tags};
 use schemars::JsonSchema;
@@ -116,12 +116,16 @@ fn disks(guest: &Guest) -> Result<Map> {
         if drive.is_cdrom() {
             continue;
         }
-        let about = json!({
+        let mut about = json!({
             "volume": drive.volume(),
             "storage": drive.storage(),
             "size": drive.size().map(|size| size.to_string()),
             "bytes": drive.size().map(|size| size.bytes()),
         });
+        if drive.has_unknown_size(guest) {
+            about["size"] = UNKNOWN.into();
+            about["bytes"] = UNKNOWN.into();
+        }
         disks.insert(drive.slot, about);
     }
     Ok(disks)

@@ -7,6 +7,7 @@ mod relocate;
 use pvbook_cluster::volume::is_stand_in;
 use pvbook_converge::{
     AtArgument, Error, Guest, GuestKind, Json, Map, Module, Observer, Plan, Report, Result, Spec,
+    UNKNOWN,
 };
 use pvbook_pve::DiskSize;
 use schemars::JsonSchema;
@@ -321,10 +322,16 @@ impl Module for VmDisk {
             }
             (_, State::Detached) | (None, State::Absent) => {}
         }
-        let size = drive
+        let mut size = drive
             .as_ref()
             .and_then(Drive::size)
             .map(|size| size.to_string());
+        if drive
+            .as_ref()
+            .is_some_and(|drive| drive.has_unknown_size(&guest))
+        {
+            size = Some(UNKNOWN.into());
+        }
         let mut values = Map::new();
         values.insert("disk".into(), json!(self.disk));
         values.insert("volume".into(), volume);

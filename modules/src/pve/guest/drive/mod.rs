@@ -161,6 +161,12 @@ impl Drive {
         Ok(self)
     }
 
+    /// Whether only the run will tell the size, as for an image that a plan imports. PVE notes a size for each volume
+    /// that it makes, and a guest has no digest once a plan has changed it.
+    pub fn has_unknown_size(&self, guest: &Guest) -> bool {
+        self.size().is_none() && self.is_owned() && guest.digest.is_none()
+    }
+
     pub fn is_base(&self) -> bool {
         let name = self.volume().rsplit([':', '/']).next().unwrap_or_default();
         name.starts_with("base")
