@@ -1,9 +1,9 @@
 //! `pve_pool`
 
 use pvbook_cluster::objects::POOLS;
-use pvbook_cluster::pools::NESTING;
+use pvbook_cluster::pools::{NESTING, request};
 use pvbook_converge::{AtArgument, Error, Module, Observer, Plan, Result, Spec};
-use pvbook_pve::{Method, Request, Version, segment};
+use pvbook_pve::Method;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
@@ -57,14 +57,6 @@ pub(super) fn check_name(name: &str) -> Result<()> {
         Error::invalid(format!("{name:?} is not a valid name for a pool"))
             .help("PVE takes letters, digits and `._-`, in at most three levels joined by `/`"),
     )
-}
-
-pub(super) fn request(version: Version, method: Method, pool: &str) -> Request {
-    if version >= NESTING {
-        Request::new(method, POOLS.path).param("poolid", pool)
-    } else {
-        Request::new(method, format!("{}/{}", POOLS.path, segment(pool)))
-    }
 }
 
 impl Module for Pool {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use pvbook_cluster::pools::{NESTING, PoolEffect, storages_scope};
+use pvbook_cluster::pools::{NESTING, PoolEffect, request, storages_scope};
 use pvbook_converge::{
     AtArgument, Change, Diff, Effect, Error, Guest, Json, KnownArgs, Module, Observer, Plan,
     Report, Result, Scope, Spec, Step,
@@ -12,7 +12,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::any_guest;
-use super::pool::{POOL, check_name, request};
+use super::pool::{POOL, check_name};
 use super::storage::STORAGE;
 use crate::arguments::Presence;
 use crate::pve::guest::common::GuestSelector;

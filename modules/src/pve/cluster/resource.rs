@@ -1,9 +1,9 @@
 //! `pve_resource`
 
-use pvbook_cluster::objects::{ObjectId, ObjectList, POOLS, field, wire};
+use pvbook_cluster::objects::{GROUPS, ObjectId, ObjectList, POOLS, field, items, wire};
 use pvbook_cluster::raw::{self, RawGet};
 use pvbook_converge::{
-    Effect, Error, Json, KnownArgs, Map, Module, Observer, Plan, Pve, Result, Scope, Spec,
+    Effect, Error, Json, KnownArgs, Map, Module, Observer, Plan, Pve, Result, Scope, Spec, UNKNOWN,
 };
 use pvbook_pve::{Request, segment};
 use schemars::JsonSchema;
@@ -145,6 +145,17 @@ static ANY: Kind = Kind {
     noun: "resource",
     ..PLAIN
 };
+
+/// At their own paths, pools and groups list their members. A plan may have changed those, and a pool's rows hold
+/// figures such as a guest's uptime.
+fn foresee_members(object: &ObjectId, row: &mut Map) {
+    if object.is_in(POOLS) {
+        row.insert("members".into(), UNKNOWN.into());
+    } else if object.is_in(GROUPS) && row.contains_key("users") {
+        let members = items(&row.clone().into(), "users");
+        row.insert("members".into(), members.into());
+    }
+}
 
 /// The kind of a module of its own, if there is one for this list. It tells how PVE will show what is written.
 fn shown_as(object: &ObjectId) -> &'static Kind {
@@ -398,6 +409,9 @@ impl Module for Resource {
             && let Some(Json::Object(row)) = &mut current
         {
             self.complete(&pve, &object.update.path, row).await?;
+            if observer.check_mode() && !self.fields.contains_key("members") {
+                foresee_members(&object.id, row);
+            }
         }
         let mut observed = object.compare_with(observer, current).await?;
         observed.literal = true;
