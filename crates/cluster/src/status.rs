@@ -140,6 +140,11 @@ impl Resource for TaskRows<'_> {
 }
 
 impl Pve<'_> {
+    /// Every storage's definition carries the digest of the whole storage.cfg, so a write to any of them changes it.
+    pub fn storage_digest_is_known(&self) -> bool {
+        self.effects_within(&[STORAGES.scope()]).is_empty()
+    }
+
     /// A node's rows for its storages, or for `only` one. A storage that a plan has defined or changed has no `total`.
     pub async fn storage_status(&self, node: &NodeName, only: Option<&str>) -> Result<Vec<Json>> {
         let scope = match only {

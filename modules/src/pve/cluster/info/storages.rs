@@ -68,7 +68,11 @@ impl StorageInfo {
         } else if is_active && !pve.read(UsageIsKnown).await? {
             forget(&mut row, &["used", "avail", "used_fraction"]);
         }
-        set(&mut row, "definition", STORAGE.find(pve, &id).await?);
+        let mut definition = STORAGE.find(pve, &id).await?.unwrap_or_default();
+        if !pve.storage_digest_is_known() {
+            set(&mut definition, "digest", UNKNOWN);
+        }
+        set(&mut row, "definition", definition);
         if self.volumes && is_active {
             let listing = VolumeRows {
                 node,
