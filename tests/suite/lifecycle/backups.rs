@@ -87,3 +87,23 @@ fn a_backup_waits_for_the_vms_file_lock() {
     run.wait().success();
     assert_eq!(archives(&lab).len(), 1);
 }
+
+#[test]
+fn retention_spares_a_backup_that_was_renamed() {
+    let lab = Lab::new(&with_web1("", ""));
+    lab.apply("- vm_backup: {storage: local}").success();
+    let renamed = "local:backup/golden-101-before-upgrade.vma.zst";
+    let path = |volid: &str| lab.sim.file_path("pve1", volid).unwrap();
+    std::fs::rename(path(&archives(&lab)[0]), path(renamed)).unwrap();
+    let filter = [("content", "backup"), ("vmid", "101")];
+    let listed = lab
+        .sim
+        .api("GET", "/nodes/pve1/storage/local/content", &filter)
+        .unwrap();
+    assert_eq!(listed[0]["notes"], "pvbook: web1");
+
+    lab.apply("- vm_backup: {storage: local, keep: 1}")
+        .success();
+    let kept = archives(&lab);
+    assert_eq!((kept.len(), kept[0].as_str()), (2, renamed));
+}

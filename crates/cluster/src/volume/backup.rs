@@ -12,7 +12,7 @@ use crate::{Effect, Error, Guest, NotModelled, Pve, Resource, Result, Scope, Sto
 impl Effect {
     /// `backup` is taken of the guest as it is now.
     pub fn back_up(storage: &Storage, mut backup: Volume, guest: &Guest) -> Self {
-        backup.guest_kind = Some(guest.kind);
+        backup.subtype = Some(guest.kind.segment().to_owned());
         let mut config = guest.config.clone();
         // vzdump saves the values that are in effect, and neither pending changes nor detached disks (qemu-server,
         // `assemble` in VZDump/QemuServer.pm).

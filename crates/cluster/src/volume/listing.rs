@@ -9,7 +9,7 @@ use pvbook_pve::{NodeName, Vmid, flag, number, segment, text};
 use super::{Volume, disks, files_scope, owner_of};
 use crate::catalog::entries;
 use crate::objects::STORAGES;
-use crate::{Effect, Guest, GuestKind, Json, NotModelled, Pve, Resource, Result, Scope, Storage};
+use crate::{Effect, Guest, Json, NotModelled, Pve, Resource, Result, Scope, Storage};
 
 #[derive(Clone, Copy)]
 pub struct Volumes<'a> {
@@ -186,18 +186,13 @@ impl Resource for Volumes<'_> {
 
 fn parse(row: &Json) -> Option<Volume> {
     let field = |key| row.get(key).and_then(text);
-    let guest_kind = match field("subtype").as_deref() {
-        Some("qemu") => Some(GuestKind::Vm),
-        Some("lxc") => Some(GuestKind::Container),
-        _ => None,
-    };
     Some(Volume {
         volid: field("volid")?,
         size: Some(row.get("size").and_then(number).unwrap_or_default()),
         ctime: row.get("ctime").and_then(number).unwrap_or_default(),
         notes: field("notes").unwrap_or_default().trim().to_owned(),
         protected: row.get("protected").is_some_and(flag),
-        guest_kind,
+        subtype: field("subtype"),
         ..Volume::default()
     })
 }

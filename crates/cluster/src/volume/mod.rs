@@ -24,7 +24,7 @@ use pvbook_pve::{NodeName, Vmid};
 pub use snippet::Snippet;
 
 use crate::raw::FILE_CONTENT_TYPES;
-use crate::{Effect, GuestKind, NodeFile, Scope, Storage};
+use crate::{Effect, NodeFile, Scope, Storage};
 
 /// Begins the name of each ISO that `cloudinit_iso` makes. The id of its VM follows.
 pub const SEED_ISO_PREFIX: &str = "pvbook-ci-";
@@ -54,8 +54,9 @@ pub struct Volume {
     pub notes: String,
     /// Whether it is a backup that is protected from removal.
     pub protected: bool,
-    /// The kind of guest that a backup holds.
-    pub guest_kind: Option<GuestKind>,
+    /// The kind of guest that a backup holds, if the storage says: `qemu` or `lxc`, and `unknown` for a file that is
+    /// not named as vzdump names them (pve-storage, `get_subdir_files` in Plugin.pm).
+    pub subtype: Option<String>,
     /// An earlier step of the plan would write it, so what PVE has under this name says nothing about it.
     pub is_foreseen: bool,
     /// The `ALGORITHM:HEX` that PVE would have checked a foreseen file against.

@@ -86,10 +86,13 @@ impl Archive {
 
 /// Adds what a storage's listing tells of a backup.
 pub(super) fn describe(call: &Context, volid: &str, row: &mut Value) {
-    let Some((kind, vmid)) = subject(volid) else {
+    if row["content"] != "backup" {
         return;
-    };
-    (row["subtype"], row["vmid"]) = (json!(kind), json!(vmid));
+    }
+    match subject(volid) {
+        Some((kind, vmid)) => (row["subtype"], row["vmid"]) = (json!(kind), json!(vmid)),
+        None => row["subtype"] = json!("unknown"),
+    }
     row["format"] = json!(
         volid
             .rsplit('/')

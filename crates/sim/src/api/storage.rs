@@ -199,7 +199,11 @@ async fn content(call: Call) -> Outcome<Vec<Value>> {
         rows.extend(owned.map(|volume| volume_row(&world, spec, volume)));
     }
     for file in call.sim.files.list(&call.node, spec).into_iter() {
-        if owner.is_some() && backup::subject(&file.volid).map(|(_, owner)| owner) != owner {
+        // A backup counts as a guest's if the id is anywhere in its name (pve-storage, `get_subdir_files`).
+        let name = file.volid.rsplit('/').next().unwrap_or_default();
+        if let Some(owner) = owner
+            && !(file.content == "backup" && name.contains(&format!("-{owner}-")))
+        {
             continue;
         }
         let mut row = json!({

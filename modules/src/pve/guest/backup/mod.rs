@@ -163,9 +163,10 @@ impl Backup {
             (listing.known().to_vec(), listing.is_complete())
         };
         let notes = self.notes(guest);
-        // The id may once have been a guest of the other kind.
+        // The id may once have been a guest of the other kind, and a backup that someone has renamed is theirs.
         backups.retain(|backup| {
-            backup.notes == notes && backup.guest_kind.is_none_or(|kind| kind == guest.kind)
+            let subtype = backup.subtype.as_deref();
+            backup.notes == notes && subtype.is_none_or(|subtype| subtype == guest.kind.segment())
         });
         backups.sort_by(|a, b| (a.ctime, &a.volid).cmp(&(b.ctime, &b.volid)));
         Ok((backups, knows_all))
