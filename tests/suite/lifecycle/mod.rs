@@ -7,6 +7,7 @@ mod disks;
 mod examples;
 mod faults;
 mod high_availability;
+mod locks;
 mod migration;
 mod placement_rules;
 mod power_cuts;

@@ -7,7 +7,7 @@ use pvbook_converge::{
 use pvbook_pve::Request;
 
 use super::{Format, VmDisk};
-use crate::pve::guest::common::{Search, check_no_other_user};
+use crate::pve::guest::common::{Search, check_no_other_user, wait_until_idle};
 use crate::pve::guest::drive::{Drive, VolumeNames, check_format, format_of, left_behind};
 
 const SOURCE: &str = "volume before the move";
@@ -110,10 +110,9 @@ impl Relocation {
             .help("restart it before moving the disk")
             .at("disk"));
         }
-        // A move sets no `lock`, so one that an interrupted run began shows only as a task.
-        if let Some(wait) = pve.wait_for_running_task(guest).await? {
-            return Err(wait.into());
-        }
+        // A move sets no `lock`, so one that an interrupted run began shows only as a task. A snapshot that is being
+        // removed holds the disk until its lock goes.
+        wait_until_idle(pve, guest).await?;
         if !task.keep_source {
             check_source_may_go(pve, guest, drive).await?;
         }

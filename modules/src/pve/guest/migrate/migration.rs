@@ -10,7 +10,7 @@ use super::ha_rules::HaRules;
 use super::outcome::{self, Arrival, departures, interpret};
 use super::replication;
 use super::route::{Route, check_copies, drive_at, is_mirrored};
-use crate::pve::guest::common::{follow_up, wait_for_ha_manager};
+use crate::pve::guest::common::{follow_up, wait_for_ha_manager, wait_until_idle};
 use crate::pve::guest::drive::{VolumeNames, apply_pending};
 
 #[derive(Clone, Copy, Default)]
@@ -97,12 +97,7 @@ impl Migration {
             return Err(Error::failed(format!("cannot {label}: {why}")).help(help));
         }
         // The lock is waited for here and not by the executor, so that in a drain one locked guest holds up no other.
-        if let Some(wait) = pve.blocking_lock(&guest).await? {
-            return Err(wait.into());
-        }
-        if let Some(wait) = pve.wait_for_running_task(&guest).await? {
-            return Err(wait.into());
-        }
+        wait_until_idle(pve, &guest).await?;
         let power = pve.power(&guest).await?;
         if let Some(wait) = wait_for_ha_manager(&guest, &power)? {
             return Err(wait.into());

@@ -114,6 +114,10 @@ impl Snapshot {
             }
             Some(Rollback::Send { start }) => start,
         };
+        // For the length of its backup, a container has one more snapshot (pve-container, `snapshot` in VZDump/LXC.pm).
+        if let Some(wait) = pve.blocking_lock(guest).await? {
+            return Err(wait.into());
+        }
         check_newest(pve, guest, entries, to).await?;
         let restarts_as = (start || to.with_memory).then_some("restarted");
         // PVE's rollback begins by cutting the power (pve-guest-common, `snapshot_rollback`).
