@@ -110,13 +110,17 @@ async fn unconverted_disks(
 }
 
 /// PVE converts a container only if every mount point can become a base volume (pve-container, `template_create`).
+/// A third party's storage plugin is left to PVE.
 async fn check_mounts(pve: &Pve<'_>, guest: &Guest, mounts: &[Drive]) -> Result<()> {
     let storages = pve.storages(&guest.node).await?;
     for mount in mounts {
         let storage = storages
             .iter()
             .find(|storage| mount.storage() == Some(&storage.id));
-        if mount.storage().is_none() || storage.is_some_and(|storage| !has_base_volumes(storage)) {
+        let has_no_base_volumes = storage.is_some_and(|storage| {
+            matches!(storage.kind.as_str(), "lvm" | "iscsi" | "iscsidirect")
+        });
+        if mount.storage().is_none() || has_no_base_volumes {
             return Err(Error::setup(format!(
                 "{guest} cannot become a template: PVE makes no base volume of {}, which is its {}",
                 mount.volume(),
