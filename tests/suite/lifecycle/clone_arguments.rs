@@ -200,3 +200,14 @@ fn a_snapshot_that_lacks_the_memory_that_is_asked_for_is_reported() {
         "holds no memory",
     );
 }
+
+#[test]
+fn a_clone_may_import_a_second_disk_from_its_own_first() {
+    let lab = Lab::new(CLUSTER);
+    lab.play(
+        "- vm_clone: {template: ubuntu-24, full: true, scsi1: 'ceph:0,import-from=local-lvm:vm-101-disk-0'}",
+    );
+    lab.plan("").never_says("vm-101-disk-0 must exist");
+    lab.run().success();
+    assert!(lab.value(101, "scsi1").starts_with("ceph:vm-101-disk-0"));
+}

@@ -1,5 +1,6 @@
 //! Checking that a node has the bridges, storages and volumes that settings name, and that PVE will take them.
 
+use pvbook_cluster::volume::{is_stand_in, owner_of};
 use pvbook_converge::{AtArgument, Error, Guest, GuestKind, Pve, Result, Storage};
 use pvbook_pve::props::Props;
 use pvbook_pve::{NodeName, Version};
@@ -32,6 +33,7 @@ pub(super) async fn check_edits(
             check_login(pve, guest.kind, privileged, edit),
             refusals::check(pve, guest, edit, edits).await,
             uses.add(pve, &guest.node, guest.kind, edit).await,
+            check_import(pve, &guest.node, Some(guest), edit).await,
             check_version(pve, edit).await,
         ];
         for problem in checks.into_iter().filter_map(Result::err) {
@@ -52,6 +54,7 @@ impl Settings {
             let checks = [
                 check_login(pve, self.kind, false, &edit),
                 Uses::default().add(pve, node, self.kind, &edit).await,
+                check_import(pve, node, None, &edit).await,
             ];
             for problem in checks.into_iter().filter_map(Result::err) {
                 problems.push(problem.at(name));
@@ -99,9 +102,6 @@ impl Uses {
         if drives::allocates(drive) {
             let storage = pve.storage(node, id, Some(kind.disk_content())).await;
             self.storages.push(storage.at("storage")?);
-            if let Some(source) = drive.props.get("import-from") {
-                pve.require_volume(node, source).await.at("import-from")?;
-            }
         } else if edit.changes("file") {
             if drive.volume().contains(":iso/") {
                 pve.storage(node, id, Some("iso")).await?;
@@ -111,6 +111,30 @@ impl Uses {
         }
         Ok(())
     }
+}
+
+/// Checks that the node has what a new disk of `guest` is imported from.
+async fn check_import(
+    pve: &Pve<'_>,
+    node: &NodeName,
+    guest: Option<&Guest>,
+    edit: &Edit,
+) -> Result<()> {
+    let Some(drive) = edit.new_drive().filter(drives::allocates) else {
+        return Ok(());
+    };
+    let Some(source) = drive.props.get("import-from") else {
+        return Ok(());
+    };
+    // A clone's settings are checked before it is made, when no storage has its disks yet.
+    if let Some(guest) = guest
+        && guest.is_foreseen()
+        && owner_of(source) == Some(guest.vmid)
+        && (guest.mentions(source) || guest.config.values().any(|value| is_stand_in(value)))
+    {
+        return Ok(());
+    }
+    pve.require_volume(node, source).await.at("import-from")
 }
 
 /// Refuses an edit that only root@pam may make, unless that is the login.
