@@ -13,11 +13,17 @@ pub type Fields = &'static [&'static str];
 
 /// A kind of object. Declare one as `Kind { noun, list, ..PLAIN }`, with what else sets it apart.
 pub struct Kind {
+    /// What messages call one.
     pub noun: &'static str,
     /// The path that lists them, and the field that holds the id.
     pub list: ObjectList<'static>,
+    /// One is created by a POST to its own path, not to the list's.
+    pub created_at_id: bool,
+    /// The list shows only some of an object's fields, so the rest are read from its own path.
+    pub listed_in_part: bool,
     /// PVE silently leaves an object out of the list for a login without this.
     pub sees: Option<Privileges>,
+    /// What creating, updating or removing one takes.
     pub writes: Option<Privileges>,
     /// What a field means when PVE does not show it. Otherwise it means false, or nothing.
     pub defaults: &'static [(&'static str, &'static str)],
@@ -48,6 +54,8 @@ pub struct Kind {
 pub const PLAIN: Kind = Kind {
     noun: "object",
     list: ObjectList::new("", "id"),
+    created_at_id: false,
+    listed_in_part: false,
     sees: None,
     writes: None,
     defaults: &[],

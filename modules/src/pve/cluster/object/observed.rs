@@ -27,11 +27,18 @@ impl Object {
             query: self.kind.list.query,
             ..ObjectList::new(&self.id.list, &self.id.key)
         };
-        let current = pve.row(list, &self.id, Freshness::Current).await?;
+        let mut current = pve.row(list, &self.id, Freshness::Current).await?;
         if current.is_none()
             && let Some(hidden) = self.kind.hidden(&pve, &self.id.id).await?
         {
             return Err(hidden.at(self.id_argument));
+        }
+        if self.kind.listed_in_part
+            && self.state == Presence::Present
+            && let Some(Json::Object(row)) = &mut current
+            && let Json::Object(rest) = pve.settings(&self.id.path()).await?
+        {
+            row.extend(rest);
         }
         self.compare_with(observer, current).await
     }

@@ -65,13 +65,18 @@ impl Kind {
         let mut fields = fields.as_object().cloned().unwrap_or_default();
         fields.retain(|_, value| !value.is_null());
         let object = ObjectList::new(list, key).object(id);
+        let create = if self.created_at_id {
+            Request::post(object.path())
+        } else {
+            Request::post(list).param(key, id)
+        };
         Object {
             kind: self,
             shown_as: self,
             name: format!("{} {id}", self.noun),
             state,
             fields,
-            create: Request::post(list).param(key, id),
+            create,
             update: Request::put(object.path()),
             delete: Request::delete(object.path()),
             id: object,
