@@ -109,7 +109,7 @@ fn a_call_that_the_simulator_does_not_model_is_undetermined() {
     let project = Project::new();
     for task in [
         "pve_api method=POST path=/nodes/pve1/apt/update",
-        "pve_resource path=/cluster/metrics/server key=id id=a",
+        "pve_resource path=/cluster/acme/plugins key=plugin id=a",
     ] {
         let ran = project
             .json(&format!("exec {task} --sim"))

@@ -6,6 +6,7 @@ mod backup;
 mod firewall;
 mod ha;
 pub(super) mod mappings;
+mod metrics;
 pub(super) mod options;
 mod sdn;
 mod section;
@@ -22,6 +23,7 @@ pub(super) fn routes(table: &mut Table) {
         firewall::routes,
         ha::routes,
         mappings::routes,
+        metrics::routes,
         options::routes,
         sdn::routes,
         storage::routes,
