@@ -4,6 +4,7 @@ mod access;
 mod any_endpoint;
 mod firewall;
 mod fronts;
+mod metric_servers;
 mod objects;
 mod removals;
 mod secrets;

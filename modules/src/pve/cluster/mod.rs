@@ -11,6 +11,7 @@ mod firewall_rule;
 mod group;
 pub(crate) mod ha;
 mod info;
+mod metric_server;
 mod object;
 pub(crate) mod pool;
 pub(crate) mod pool_member;
@@ -48,6 +49,7 @@ pub(crate) static SPECS: &[&Spec] = &[
     &sdn::SUBNET_SPEC,
     &sdn::APPLY_SPEC,
     &backup_job::SPEC,
+    &metric_server::SPEC,
     &info::NODE_SPEC,
     &info::STORAGE_SPEC,
     &info::TASK_SPEC,

@@ -14,7 +14,7 @@ use super::fields::{is_empty, is_secret, same, send};
 use super::firewall_ipset::canonical;
 use super::object::{self, Fields, Kind, Object, Observed, PLAIN, RETURNS};
 use super::sdn::{SUBNET, VNET, ZONE};
-use super::{backup_job, group, ha, role, storage, token, user};
+use super::{backup_job, group, ha, metric_server, role, storage, token, user};
 use crate::arguments::{Presence, refuse_arguments};
 
 /// PVE lists a firewall alias with the version of its address (pve-firewall, `parse_alias` in Firewall.pm).
@@ -171,6 +171,7 @@ fn shown_as(object: &ObjectId) -> &'static Kind {
         &group::GROUP,
         &role::ROLE,
         &backup_job::JOB,
+        &metric_server::SERVER,
         &ha::RESOURCE,
         &ha::GROUP,
         &ha::RULE,

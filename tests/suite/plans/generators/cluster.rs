@@ -9,6 +9,7 @@ pub const GENERATORS: &[Generator] = &[
     Generator::new("pve_pool", pve_pool),
     Generator::new("pve_pool_member", pve_pool_member),
     Generator::new("backup_job", backup_job),
+    Generator::new("pve_metric_server", pve_metric_server),
     Generator::new("ha_resource", ha_resource),
     Generator::new("ha_group", ha_group).through("8.4"),
     Generator::new("node_drain", node_drain),
@@ -18,6 +19,31 @@ pub const GENERATORS: &[Generator] = &[
     Generator::new("node_info", node_info),
     Generator::new("task_info", task_info),
 ];
+
+fn pve_metric_server(draft: &Draft) -> Call {
+    let name = draft.pick(&["influxdb", "graphite"]);
+    if draft.removes(Kind::Part, &format!("metrics/{name}")) {
+        return absent(name);
+    }
+    let mut args = json!({
+        "name": name, "type": name,
+        "server": draft.pick(&["192.0.2.60", "metrics.example.com"]),
+        "port": draft.maybe(95, &[2003, 8086]),
+        "enabled": draft.maybe(40, &[true, false]),
+        "mtu": draft.maybe(40, &[json!(1400), json!(1500), json!("")]),
+    });
+    if name == "graphite" {
+        args["protocol"] = draft.maybe(40, &["udp", "tcp"]).into();
+        args["path"] = draft.maybe(50, &["proxmox", "pve.office", ""]).into();
+    } else {
+        args["protocol"] = draft.maybe(40, &["udp", "https"]).into();
+        args["bucket"] = draft.maybe(50, &["one", "two", ""]).into();
+        args["verify_certificate"] = draft.maybe(30, &[true, false]).into();
+        args["token"] = draft.maybe(40, &["first-token", "second-token"]).into();
+        args["update_secrets"] = draft.maybe(30, &[true, false]).into();
+    }
+    args.into()
+}
 
 fn pve_pool(draft: &Draft) -> Call {
     let name = draft.name(Kind::Pool);
