@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use pvbook_pve::Vmid;
 
+use crate::mentions::Mentions;
 use crate::scope::ScopeMap;
 use crate::{Doubt, Effect, Pve, Scope};
 
@@ -16,6 +17,9 @@ pub(crate) struct Forecast {
     /// The ids of the guests that effects destroy. A later effect may give one to a new guest.
     pub destroyed: BTreeSet<Vmid>,
     unknowns: Unknowns,
+    /// The settings that the first `searched_effects` effects give guests. Most plans never search them.
+    mentions: Mentions,
+    searched_effects: usize,
 }
 
 /// The scopes in which something has changed that nobody can name, each with the latest module that did it.
@@ -72,8 +76,26 @@ impl Pve<'_> {
         positions.into_iter().filter_map(effect_at).collect()
     }
 
+    /// Every guest to which an earlier step would have given a setting with `text` in it, and perhaps some more.
+    pub(crate) fn foreseen_with(&self, text: &str) -> BTreeSet<Vmid> {
+        if !self.task.is_forecast {
+            return BTreeSet::new();
+        }
+        let forecast = &mut *self.cluster().forecast.borrow_mut();
+        let recent = forecast.effects.iter().skip(forecast.searched_effects);
+        for guest in recent.filter_map(Effect::guest_after) {
+            forecast.mentions.add(guest.vmid, guest.setting_values());
+        }
+        forecast.searched_effects = forecast.effects.len();
+        forecast.mentions.candidates(text)
+    }
+
     /// Says that the task's result depends on `scope`. If an unknown effect has touched that, the task is in doubt.
     pub(crate) fn depends_on(&self, scope: &Scope, what: &dyn std::fmt::Display) {
+        // What a task with `check_mode` has left out never happens, so a real task's failure is a real one.
+        if !self.task.is_forecast && !self.caller.is_simulated() {
+            return;
+        }
         let mut cause = self.caller.unknowns().borrow().cause(scope);
         if cause.is_none() && self.task.is_forecast {
             cause = self.cluster().forecast.borrow().unknowns.cause(scope);

@@ -11,7 +11,7 @@ use tokio::time::Instant;
 
 use crate::cache::{Cache, Slot};
 use crate::forecast::Forecast;
-use crate::guest::{Directory, Placements};
+use crate::guest::{Directory, Placements, SearchedConfigs};
 use crate::{
     Caller, Effect, Error, Json, Limits, PowerState, Result, Scope, TaskState, staged, task_results,
 };
@@ -26,6 +26,7 @@ pub struct Cluster {
     pub(crate) index: Slot<()>,
     pub(crate) placements: RefCell<Placements>,
     pub(crate) cache: RefCell<Cache>,
+    pub(crate) searched_configs: SearchedConfigs,
     /// The preflight check's reads, each good for one more use until something is written.
     pub(crate) preflight_reads: RefCell<HashMap<String, (Instant, Json)>>,
     /// When each node was first seen offline.

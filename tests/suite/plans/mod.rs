@@ -13,6 +13,7 @@ mod lifecycle;
 mod network;
 mod objects;
 mod random;
+mod real_runs;
 mod scenario;
 mod shrink;
 mod situations;

@@ -53,9 +53,11 @@ impl Directory {
         self.named.keys().map(String::as_str)
     }
 
-    pub(super) fn all(&self, kind: GuestKind) -> Vec<Guest> {
-        let places = self.places.iter().filter(|(_, place)| place.kind == kind);
-        places
+    /// The wanted guests of this kind, each with only its id and node.
+    pub(super) fn select(&self, kind: GuestKind, is_wanted: impl Fn(Vmid) -> bool) -> Vec<Guest> {
+        self.places
+            .iter()
+            .filter(|(vmid, place)| place.kind == kind && is_wanted(**vmid))
             .map(|(vmid, place)| Guest::new(kind, *vmid, place.node.clone()))
             .collect()
     }

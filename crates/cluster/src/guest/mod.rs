@@ -20,6 +20,7 @@ mod tasks;
 
 pub(crate) use directory::Directory;
 pub use find::Found;
+pub(crate) use holders::SearchedConfigs;
 use indexmap::IndexMap;
 pub use interfaces::Interface;
 pub use locks::is_work;
