@@ -6,7 +6,7 @@ use std::fmt;
 use pvbook_pve::{Method, Request, Version, Vmid, segment, text};
 
 use crate::catalog::{choices, entries};
-use crate::objects::{ObjectChange, ObjectList, STORAGES, field};
+use crate::objects::{Freshness, ObjectChange, ObjectList, STORAGES, field};
 use crate::{Effect, Error, Json, NotModelled, Pve, Resource, Result, Scope};
 
 pub const POOLS: ObjectList = ObjectList::new("/pools", "poolid");
@@ -82,8 +82,14 @@ impl Resource for PoolOf {
         if self.from_index {
             return Ok(pve.listed_pool(self.vmid));
         }
+        // A plan asks this of every guest that it would destroy, and the answer lists the whole cluster.
+        let freshness = if pve.task.is_forecast {
+            Freshness::Cached
+        } else {
+            Freshness::Current
+        };
         let guests = pve
-            .shared_now("/cluster/resources", &[("type", "vm")])
+            .shared_if(freshness, "/cluster/resources", &[("type", "vm")])
             .await?;
         let own = entries("guests", &guests)?
             .iter()
