@@ -143,6 +143,21 @@ impl NewFirewall {
 }
 
 impl Pve<'_> {
+    /// Whether the guest would by now have the firewall of a backup, which only a run can read.
+    pub fn has_restored_firewall(&self, guest: &Guest) -> bool {
+        let mut is_restored = false;
+        for (_, effect) in self.effects_within(&[Scope::firewall(guest.vmid)]) {
+            match effect {
+                Effect::CreateGuest(_) => is_restored = false,
+                Effect::Firewall(effect) => {
+                    is_restored |= matches!(*effect, FirewallEffect::Restore(_))
+                }
+                _ => {}
+            }
+        }
+        is_restored
+    }
+
     /// The parts of the guest's firewall that hold anything.
     pub async fn firewall_contents(&self, guest: &Guest) -> Result<Vec<&'static str>> {
         let lists = [

@@ -40,3 +40,15 @@ fn a_task_that_cannot_be_planned_leaves_unrelated_tasks_determined() {
     let statuses = "undetermined undetermined undetermined changed undetermined";
     check(&bench(WITH_DB), &playbook, statuses);
 }
+
+#[test]
+fn a_container_that_is_made_and_then_replaced_stays_in_its_pool() {
+    let bench = bench("{pools: {web: {}}, files: [{volid: 'local:vztmpl/a.tar.zst', content: a}]}");
+    let container = "vmid: 200, node: pve1, hostname: box, ostemplate: 'local:vztmpl/a.tar.zst', disk: 'ceph:2'";
+    let playbook = play(&[
+        &format!("proxmox: {{{container}, pool: web}}"),
+        &format!("proxmox: {{{container}, force: true}}"),
+        "proxmox_pool_member: {poolid: web, member: 200}",
+    ]);
+    check(&bench, &playbook, "changed changed ok");
+}

@@ -208,7 +208,10 @@ fn compare_task(plan: &Value, run: &Value, differences: &mut Vec<Difference>) {
     if is_refusal(run) {
         return;
     }
-    let (planned, made) = (list(&plan["changes"]), list(&run["changes"]));
+    let made = list(&run["changes"]);
+    let mut planned = list(&plan["changes"]).to_vec();
+    planned.retain(|said| !is_possible_loss(said) || made.iter().any(|did| agrees(said, did)));
+    let planned = planned.as_slice();
     let pairs =
         (0..planned.len().max(made.len())).map(|index| (planned.get(index), made.get(index)));
     for (said, did) in pairs {
@@ -237,6 +240,11 @@ fn compare_task(plan: &Value, run: &Value, differences: &mut Vec<Difference>) {
     } else {
         compare_value("result", planned, returned, differences);
     }
+}
+
+/// The plan cannot tell what would be lost here, and it may turn out to be nothing.
+fn is_possible_loss(change: &Value) -> bool {
+    change["before"] == UNDETERMINED && change["after"].is_null()
 }
 
 fn agrees(planned: &Value, actual: &Value) -> bool {
@@ -372,16 +380,21 @@ fn compare_totals(trial: &Trial, is_determined: bool) -> Vec<Mismatch> {
             );
             touched.insert(guest.clone());
             let is_whole_guest = change["key"] == "vm" || change["key"] == "container";
-            if is_whole_guest && change["before"].is_null() {
-                created.insert(guest);
-            } else if is_whole_guest && change["after"].is_null() {
+            // A task that destroys a guest and makes it again reports one change, which has both sides.
+            if is_whole_guest && !change["after"].is_null() {
+                created.insert(guest.clone());
+            }
+            if is_whole_guest && !change["before"].is_null() {
                 destroyed.insert(guest);
             }
         }
     }
     for (impact, total) in totals["impacts"].as_object().unwrap() {
         let count = impacts.get(impact).copied().unwrap_or(0);
-        check(impact, total, count, count);
+        let changes = planned.values().flat_map(|task| list(&task["changes"]));
+        let possible =
+            changes.filter(|change| is_possible_loss(change) && change["impact"] == *impact);
+        check(impact, total, count, count + possible.count());
     }
     let appeared = trial.vmids_after.difference(&trial.vmids_before).count();
     let vanished = trial.vmids_before.difference(&trial.vmids_after).count();

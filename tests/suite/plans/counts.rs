@@ -19,8 +19,8 @@ pub struct ModuleCounts {
 pub struct Counts {
     pub playbooks: u32,
     pub modules: BTreeMap<String, ModuleCounts>,
-    /// How often each module failed with each message, which shows whether its generator aims well.
-    failures: BTreeMap<String, BTreeMap<String, u32>>,
+    /// How often each module failed, or was undetermined, for each reason, which shows whether its generator aims well.
+    reasons: BTreeMap<String, BTreeMap<String, u32>>,
 }
 
 impl Counts {
@@ -29,10 +29,10 @@ impl Counts {
         let ran = tasks(&trial.run);
         for (place, plan) in tasks(&trial.plan) {
             let module = plan["module"].as_str().unwrap().to_owned();
-            if plan["status"] == "failed" {
+            if plan["status"] == "failed" || plan["status"] == "undetermined" {
                 let message = generalised(plan["result"]["msg"].as_str().unwrap_or_default());
-                let failures = self.failures.entry(module.clone()).or_default();
-                *failures.entry(message).or_default() += 1;
+                let reasons = self.reasons.entry(module.clone()).or_default();
+                *reasons.entry(message).or_default() += 1;
             }
             let counts = self.modules.entry(module).or_default();
             let has_changed = ran
@@ -59,7 +59,7 @@ impl fmt::Display for Counts {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(
             f,
-            "{:30}   tasks changed  failed undetermined  commonest failure",
+            "{:30}   tasks changed  failed undetermined  commonest reason",
             "module"
         )?;
         for (module, counts) in &self.modules {
@@ -70,8 +70,8 @@ impl fmt::Display for Counts {
                 undetermined,
                 ..
             } = counts;
-            let failures = self.failures.get(module).into_iter().flatten();
-            let commonest = failures.max_by_key(|(_, count)| **count);
+            let reasons = self.reasons.get(module).into_iter().flatten();
+            let commonest = reasons.max_by_key(|(_, count)| **count);
             let commonest = commonest.map_or("", |(message, _)| message);
             writeln!(
                 f,

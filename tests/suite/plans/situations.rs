@@ -223,6 +223,52 @@ fn a_guest_that_is_destroyed_and_made_again_counts_as_both() {
 }
 
 #[test]
+fn a_restored_vm_has_ids_that_only_the_run_knows() {
+    let playbook = play(&[
+        "{vm_backup: {storage: local}, register: saved}",
+        "vm_restore: {archive: '{{ saved.archive }}', name: near, vmid: 131, node: pve1}",
+        "vm_info: {name: near, vmid: 131}",
+    ]);
+    let trial = check(&bench(WITH_DB), &playbook, "changed changed ok");
+    assert_eq!(last_result(&trial)["config"]["vmgenid"], "(undetermined)");
+}
+
+#[test]
+fn a_restored_guest_s_destroy_is_planned_with_only_its_firewall_left_open() {
+    let playbook = play(&[
+        "firewall_rule: {scope: guest, comment: sql, action: ACCEPT, proto: tcp, dport: 5432}",
+        "{vm_backup: {storage: local}, register: saved}",
+        "vm_restore: {archive: '{{ saved.archive }}', name: near, vmid: 131, node: pve1}",
+        "vm_destroy: {name: near, vmid: 131}",
+    ]);
+    let trial = check(
+        &bench(WITH_DB),
+        &playbook,
+        "changed changed changed changed",
+    );
+    trial
+        .plan
+        .says(r#""key":"firewall","before":"(undetermined)""#);
+}
+
+#[test]
+fn a_guest_that_ha_is_left_to_start_may_be_in_either_state() {
+    let playbook = play(&["ha_resource: {state: started, wait: false}", "vm_info:"]);
+    check(&bench(WITH_DB), &playbook, "changed undetermined");
+}
+
+#[test]
+fn automatic_placement_does_not_depend_on_how_far_the_other_hosts_of_its_task_are() {
+    let bench = Bench::new(&Setting {
+        reach: Reach::Embedded,
+        cluster: "files: [{volid: 'local:vztmpl/os.tar.zst', content: x}]".to_owned(),
+        inventory: "db: {hosts: {db1: {pve_vmid: 121, pve_node: pve1}, db2: {pve_vmid: 122, pve_node: auto}}}".to_owned(),
+    });
+    let playbook = play(&["ct_create: {ostemplate: 'local:vztmpl/os.tar.zst', storage: ceph}"]);
+    check(&bench, &playbook, "changed changed");
+}
+
+#[test]
 fn undetermined_tasks_of_one_name_are_each_counted() {
     let playbook = play(&[
         "pve_api: {method: POST, path: /pools, params: {poolid: data}}",
@@ -245,7 +291,7 @@ fn an_error_points_at_its_own_argument_when_another_has_the_same_value() {
     lab.plan("").exits(2).says(&format!("site.yml:{line}:"));
     lab.command("run", "")
         .run()
-        .exits(1)
+        .exits(2)
         .says(&format!("site.yml:{line}:"));
 }
 

@@ -20,7 +20,9 @@ fn after(setup: &[&str]) -> Lab {
 fn outline(ran: &Ran) -> Vec<String> {
     let changes = |task: &Value| {
         let listed = task["changes"].as_array().into_iter().flatten();
+        // A plan cannot read the firewall in a backup. These guests have none, so the run has nothing to list.
         listed
+            .filter(|change| !(change["key"] == "firewall" && change["before"] == "(undetermined)"))
             .map(|change| format!(" {} {}", change["key"], change["impact"]))
             .collect::<String>()
     };

@@ -41,6 +41,8 @@ pub(crate) struct Placements {
     chosen: HashMap<String, Choice>,
     /// The names of the chosen guests that have been destroyed since, and so count on no node.
     destroyed: HashSet<String>,
+    /// For each guest's name, the id of the last task that set out to create it.
+    creators: HashMap<String, u64>,
     /// Memory that the nodes' own figures do not show.
     promised: HashMap<NodeName, u64>,
     /// How many of each group's members are on each node.
@@ -181,6 +183,12 @@ impl Pve<'_> {
         Ok(())
     }
 
+    /// The executor calls this before it creates a guest, in a plan as in a run.
+    pub fn note_creation(&self, name: &str) {
+        let mut placements = self.cluster().placements.borrow_mut();
+        placements.creators.insert(name.to_owned(), self.task.id);
+    }
+
     /// Guests may have been stopped since the run began. How much memory that frees is known only afterwards.
     async fn nodes_with_present_memory(&self) -> Result<Vec<Node>> {
         for (_, effect) in self.effects_within(&[Scope::power(None)]) {
@@ -267,6 +275,11 @@ impl Pve<'_> {
         let mut members: HashMap<NodeName, usize> = HashMap::new();
         let mut existing = HashSet::new();
         for name in &names {
+            // Whether another host of this task has made its guest by now is a matter of timing, on which a plan
+            // and its run would disagree.
+            if placements.borrow().creators.get(name) == Some(&self.task.id) {
+                continue;
+            }
             for node in self.nodes_of_name(name) {
                 *members.entry(node).or_default() += 1;
                 existing.insert(name);

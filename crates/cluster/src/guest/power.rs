@@ -106,38 +106,63 @@ impl fmt::Display for PowerOf<'_> {
     }
 }
 
+struct PowerReading {
+    power: Power,
+    /// HA has been asked for the other state, and nothing has waited for it to act.
+    is_changing: bool,
+}
+
+impl From<Power> for PowerReading {
+    fn from(power: Power) -> Self {
+        Self {
+            power,
+            is_changing: false,
+        }
+    }
+}
+
 impl Resource for PowerOf<'_> {
-    type Value = Power;
+    type Value = PowerReading;
 
     fn scopes(&self) -> Vec<Scope> {
         vec![Scope::power(self.0.vmid), ha::entry_scope(self.0)]
     }
 
-    async fn fetch(&self, pve: &Pve<'_>) -> Result<Power> {
+    async fn fetch(&self, pve: &Pve<'_>) -> Result<PowerReading> {
         let guest = self.0;
         if let Some(power) = &guest.power {
-            return Ok(power.clone());
+            return Ok(power.clone().into());
         }
-        match guest.origin_path("/status/current") {
-            Some(path) if !guest.is_foreseen() => Power::read(guest, &pve.get(&path).await?),
-            _ => Ok(Power::of_new_guest()),
-        }
+        let power = match guest.origin_path("/status/current") {
+            Some(path) if !guest.is_foreseen() => Power::read(guest, &pve.get(&path).await?)?,
+            _ => Power::of_new_guest(),
+        };
+        Ok(power.into())
     }
 
-    async fn replaced_by(&self, effect: &Effect, _: &Pve<'_>) -> Result<Option<Power>> {
+    async fn replaced_by(&self, effect: &Effect, _: &Pve<'_>) -> Result<Option<PowerReading>> {
         Ok(match effect {
-            Effect::CreateGuest(_) | Effect::DestroyGuest(_) => Some(Power::of_new_guest()),
+            Effect::CreateGuest(_) | Effect::DestroyGuest(_) => Some(Power::of_new_guest().into()),
             _ => None,
         })
     }
 
-    fn apply(&self, power: &mut Power, effect: &Effect) -> Result<(), NotModelled> {
+    fn apply(&self, reading: &mut PowerReading, effect: &Effect) -> Result<(), NotModelled> {
+        let PowerReading { power, is_changing } = reading;
         match effect {
-            Effect::SetPower { state, .. } => power.switch_to(*state),
+            Effect::SetPower { state, .. } => {
+                power.switch_to(*state);
+                *is_changing = false;
+            }
             Effect::Object(entry) => {
                 if let Some(is_managed) = entry.ha_managed() {
                     power.ha_managed = is_managed;
                     power.ha_busy = None;
+                }
+                match entry.sets("state").and_then(Json::as_str) {
+                    Some("started" | "enabled") => *is_changing |= !power.running,
+                    Some("stopped" | "disabled") => *is_changing |= power.running,
+                    _ => {}
                 }
             }
             _ => return Err(NotModelled),
@@ -148,7 +173,11 @@ impl Resource for PowerOf<'_> {
 
 impl Pve<'_> {
     pub async fn power(&self, guest: &Guest) -> Result<Power> {
-        self.read(PowerOf(guest)).await
+        let reading = self.read(PowerOf(guest)).await?;
+        if reading.is_changing {
+            return Err(self.not_modelled(&format!("whether {guest} runs")));
+        }
+        Ok(reading.power)
     }
 
     /// The power states that earlier steps would have given the guest since it was made.

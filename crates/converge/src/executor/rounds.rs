@@ -158,6 +158,11 @@ impl<'a> ModuleCall<'a> {
             if !self.observer.forecasting() && step.effects.iter().any(sets_power) {
                 Box::pin(self.observer.pve()?.note_free_memory()).await?;
             }
+            for effect in &step.effects {
+                if let Effect::CreateGuest(guest) = effect {
+                    self.observer.pve()?.note_creation(guest.name());
+                }
+            }
             if step.wait_before_resending
                 && self.observer.pve()?.may_still_be_in_flight(&step.label)
             {

@@ -121,3 +121,20 @@ pub(crate) fn configured(guest: &Guest, nic: &str) -> Vec<IpAddr> {
 pub(crate) fn expects_ipv4(guest: &Guest, nic: &str) -> bool {
     ipconfig(guest, nic).is_some_and(|config| config.get("ip").is_some_and(|ip| ip != "manual"))
 }
+
+/// For a forecast: PVE draws a new SMBIOS UUID for the VM.
+pub(crate) fn draw_smbios_uuid(vm: &mut Guest) -> Result<()> {
+    let mut smbios = Props::parse("smbios1", vm.get("smbios1").unwrap_or_default())?;
+    smbios.set("uuid", pvbook_converge::UNKNOWN)?;
+    smbios.sort();
+    vm.set("smbios1", Some(smbios.to_string()));
+    Ok(())
+}
+
+/// For a forecast: PVE draws a new generation id for a VM that is cloned or restored, unless the id is turned off
+/// (qemu-server, `clone_vm` in API2/Qemu.pm and `restore_update_config_line` in QemuServer.pm).
+pub(crate) fn draw_generation_id(vm: &mut Guest) {
+    if vm.get("vmgenid").is_some_and(|id| id != "0") {
+        vm.set("vmgenid", Some(pvbook_converge::UNKNOWN.to_owned()));
+    }
+}

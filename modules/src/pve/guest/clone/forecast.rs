@@ -1,11 +1,10 @@
 //! The config that PVE gives a clone (`clone_vm` in qemu-server's API2/Qemu.pm and in pve-container's API2/LXC.pm).
 
-use pvbook_converge::{Guest, GuestKind, Result, UNKNOWN};
-use pvbook_pve::props::Props;
+use pvbook_converge::{GuestKind, Result};
 
 use super::route::Route;
 use super::{VmClone, origin};
-use crate::pve::guest::addresses::draw_macs;
+use crate::pve::guest::addresses::{draw_generation_id, draw_macs, draw_smbios_uuid};
 use crate::pve::guest::common::{Description, Marker};
 use crate::pve::guest::drive::{Drive, Format, VolumeNames};
 use crate::pve::guest::revoked_keys;
@@ -35,7 +34,8 @@ impl Route {
         clone.set("description", Some(description.encode()?));
         draw_macs(clone)?;
         if clone.kind == GuestKind::Vm {
-            draw_uuids(clone)?;
+            draw_smbios_uuid(clone)?;
+            draw_generation_id(clone);
         }
         clone.config.sort_keys();
         clone.take_origin_of(source);
@@ -83,16 +83,4 @@ impl Route {
         }
         Ok(())
     }
-}
-
-/// A cloned VM gets a new SMBIOS UUID, and a new generation id unless its source has that turned off.
-fn draw_uuids(clone: &mut Guest) -> Result<()> {
-    let mut smbios = Props::parse("smbios1", clone.get("smbios1").unwrap_or_default())?;
-    smbios.set("uuid", UNKNOWN)?;
-    smbios.sort();
-    clone.set("smbios1", Some(smbios.to_string()));
-    if clone.get("vmgenid").is_some_and(|id| id != "0") {
-        clone.set("vmgenid", Some(UNKNOWN.to_owned()));
-    }
-    Ok(())
 }

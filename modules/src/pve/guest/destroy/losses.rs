@@ -94,7 +94,12 @@ pub(super) async fn besides_disks(
 }
 
 async fn list(pve: &Pve<'_>, guest: &Guest, purge: bool) -> Result<Vec<(&'static str, String)>> {
-    let firewall = pve.firewall_contents(guest).await;
+    // What a firewall holds decides nothing about the destroy, so only this one line of the plan is left open.
+    let firewall = if pve.has_restored_firewall(guest) {
+        Ok(vec![pvbook_converge::UNKNOWN])
+    } else {
+        pve.firewall_contents(guest).await
+    };
     let mut kinds = vec![
         ("snapshots", pve.snapshot_names(guest).await),
         (

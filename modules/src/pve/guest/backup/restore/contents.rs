@@ -7,7 +7,7 @@ use pvbook_pve::Version;
 
 use super::Restore;
 use super::copy::{self, Override};
-use crate::pve::guest::addresses::draw_macs;
+use crate::pve::guest::addresses::{draw_generation_id, draw_macs, draw_smbios_uuid};
 
 use crate::pve::guest::common::{Description, Marker, Search};
 use crate::pve::guest::drive::{Drive, VolumeNames, keep_unused};
@@ -165,7 +165,11 @@ impl Contents {
                 after.config.insert(own.key.clone(), own.value.clone());
             }
             draw_macs(&mut after)?;
+            if after.get("smbios1").is_some() {
+                draw_smbios_uuid(&mut after)?;
+            }
         }
+        draw_generation_id(&mut after);
         let guards_privileged = is_privileged(&after) && pve.version().await? >= Version::new(9, 0);
         Ok(Self {
             after,
