@@ -15,6 +15,21 @@ pub const SECURITY_GROUPS: ObjectList = ObjectList::new("/cluster/firewall/group
 /// PVE makes the IP sets `VNET-all` and so on for each vnet (proxmox-ve-rs, `ipsets` in sdn/config.rs).
 pub const VNET_SET_SUFFIXES: [&str; 4] = ["-all", "-gateway", "-no-gateway", "-dhcp"];
 
+/// The lists of a guest's firewall: the path below the guest, the field that tells rows apart, and the name.
+const GUEST_LISTS: [(&str, &str, &str); 3] = [
+    ("/firewall/rules", "pos", "firewall rules"),
+    ("/firewall/ipset", "name", "IP sets"),
+    ("/firewall/aliases", "name", "firewall aliases"),
+];
+const OPTIONS_PART: &str = "firewall options";
+
+/// The names of all parts of a guest's firewall.
+pub fn guest_parts() -> Vec<&'static str> {
+    let mut parts = Vec::from(GUEST_LISTS.map(|(_, _, part)| part));
+    parts.push(OPTIONS_PART);
+    parts
+}
+
 /// The rules at `path`, in the order in which they are tried.
 pub const fn rules_at(path: &str) -> ObjectList<'_> {
     ObjectList::new(path, "pos")
@@ -160,13 +175,8 @@ impl Pve<'_> {
 
     /// The parts of the guest's firewall that hold anything.
     pub async fn firewall_contents(&self, guest: &Guest) -> Result<Vec<&'static str>> {
-        let lists = [
-            ("/firewall/rules", "pos", "firewall rules"),
-            ("/firewall/ipset", "name", "IP sets"),
-            ("/firewall/aliases", "name", "firewall aliases"),
-        ];
         let mut parts = Vec::new();
-        for (tail, key, part) in lists {
+        for (tail, key, part) in GUEST_LISTS {
             let path = guest.path(tail);
             if !self.objects(ObjectList::new(&path, key)).await?.is_empty() {
                 parts.push(part);
@@ -176,7 +186,7 @@ impl Pve<'_> {
         if let Json::Object(options) = options
             && options.keys().any(|key| key != "digest")
         {
-            parts.push("firewall options");
+            parts.push(OPTIONS_PART);
         }
         Ok(parts)
     }

@@ -244,7 +244,7 @@ fn compare_task(plan: &Value, run: &Value, differences: &mut Vec<Difference>) {
 
 /// The plan cannot tell what would be lost here, and it may turn out to be nothing.
 fn is_possible_loss(change: &Value) -> bool {
-    change["before"] == UNDETERMINED && change["after"].is_null()
+    change["before"] == UNDETERMINED && change["impact"] == "destroys"
 }
 
 fn agrees(planned: &Value, actual: &Value) -> bool {

@@ -76,10 +76,19 @@ pub(super) async fn losses(
     for name in pve.snapshot_names(old).await? {
         diffs.push(destroyed(&format!("snapshot {name}"), "taken".into(), None));
     }
-    for part in pve.firewall_contents(old).await? {
+    // After an earlier restore, a plan cannot tell which parts hold anything.
+    let (parts, contents) = if pve.has_restored_firewall(old) {
+        (
+            pvbook_cluster::firewall::guest_parts(),
+            pvbook_converge::UNKNOWN,
+        )
+    } else {
+        (pve.firewall_contents(old).await?, "current")
+    };
+    for part in parts {
         diffs.push(destroyed(
             part,
-            "current".into(),
+            contents.into(),
             Some("the backup's, if it holds a firewall"),
         ));
     }
