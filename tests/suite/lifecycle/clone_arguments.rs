@@ -211,3 +211,22 @@ fn a_clone_may_import_a_second_disk_from_its_own_first() {
     lab.run().success();
     assert!(lab.value(101, "scsi1").starts_with("ceph:vm-101-disk-0"));
 }
+
+#[test]
+fn a_clone_that_imports_from_its_own_disk_can_leave_its_node_to_pvbook() {
+    let lab = Lab::new(CLUSTER);
+    let task = |source: &str| {
+        format!(
+            "- vm_clone: {{template: debian-12, node: auto, full: true, scsi1: 'ceph:0,import-from={source}'}}"
+        )
+    };
+    for missing in ["ceph:vm-101-disk-7", "ceph:vm-555-disk-0"] {
+        lab.play(&task(missing))
+            .plan("")
+            .says(&format!("{missing} must exist"));
+    }
+    lab.play(&task("ceph:vm-101-disk-0"));
+    lab.plan("").never_says("must exist");
+    lab.run().success();
+    assert!(lab.value(101, "scsi1").starts_with("ceph:vm-101-disk-1"));
+}

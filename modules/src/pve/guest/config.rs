@@ -58,7 +58,11 @@ impl Module for VmConfig {
             if let Some(node) = &search.selector.node
                 && let Ok(node) = search.pve.node(node).await
             {
-                problems.extend(self.settings.problems_on(&search.pve, &node.name).await);
+                problems.extend(
+                    self.settings
+                        .problems_on(&search.pve, &node.name, None)
+                        .await,
+                );
             }
             Error::all(problems)?;
             return Err(search.absent());

@@ -46,7 +46,7 @@ pub(crate) async fn node(
 ) -> Result<NodeName> {
     let pve = &search.pve;
     match search.selector.node.as_deref() {
-        Some(AUTO) => place::choose_node(pve, name, settings, None, check).await,
+        Some(AUTO) => place::choose_node(pve, name, settings, None, None, check).await,
         Some(node) => place::named_node(pve, node, name).await,
         None => match pve.nodes().await?.as_slice() {
             [only] => place::named_node(pve, only.name.as_str(), name).await,

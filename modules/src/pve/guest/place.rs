@@ -1,8 +1,8 @@
 //! The node of a new guest: the one that its task names, or with `node: auto` one that has room.
 
 use pvbook_converge::{AtArgument, Error, NewGuest, Pve, Result};
-use pvbook_pve::NodeName;
 use pvbook_pve::props::Props;
+use pvbook_pve::{NodeName, Vmid};
 
 use super::settings::Settings;
 
@@ -21,17 +21,18 @@ pub(crate) fn memory_bytes(setting: Option<&str>) -> u64 {
 }
 
 /// Chooses among the nodes that are up, have what the settings name, and pass `check`. If there is none, the error
-/// says what each lacks. `inherited_memory` is the template's `memory`.
+/// says what each lacks. For a clone, `clone_id` is its id and `inherited_memory` its template's `memory`.
 pub(crate) async fn choose_node(
     pve: &Pve<'_>,
     name: &str,
     settings: &Settings,
+    clone_id: Option<Vmid>,
     inherited_memory: Option<String>,
     check: impl AsyncFn(&NodeName) -> Result<()>,
 ) -> Result<NodeName> {
     let (mut eligible, mut reasons) = (Vec::new(), Vec::new());
     for node in pve.nodes().await?.into_iter().filter(|node| node.online) {
-        let mut problems = settings.problems_on(pve, &node.name).await;
+        let mut problems = settings.problems_on(pve, &node.name, clone_id).await;
         if let Err(problem) = check(&node.name).await {
             problems.push(problem);
         }

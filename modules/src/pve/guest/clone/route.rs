@@ -90,7 +90,12 @@ impl SourceVolumes {
 }
 
 /// The node that the task names or leaves to pvbook. `None` means the source's.
-async fn wanted_node(task: &VmClone, search: &Search<'_>, name: &str) -> Result<Option<NodeName>> {
+async fn wanted_node(
+    task: &VmClone,
+    search: &Search<'_>,
+    vmid: Vmid,
+    name: &str,
+) -> Result<Option<NodeName>> {
     let (pve, kind) = (&search.pve, search.selector.kind);
     let node = match search.selector.node.as_deref() {
         None => return Ok(None),
@@ -107,7 +112,15 @@ async fn wanted_node(task: &VmClone, search: &Search<'_>, name: &str) -> Result<
                 }
                 Ok(())
             };
-            place::choose_node(pve, name, &task.settings, memory, can_be_reached).await?
+            place::choose_node(
+                pve,
+                name,
+                &task.settings,
+                Some(vmid),
+                memory,
+                can_be_reached,
+            )
+            .await?
         }
         Some(node) => place::named_node(pve, node, name).await?,
     };
@@ -145,7 +158,7 @@ impl Route {
         pve.usable(vmid)?;
         let mut problems = Vec::new();
         collect(check_name(name), &mut problems);
-        let node = match wanted_node(task, search, name).await {
+        let node = match wanted_node(task, search, vmid, name).await {
             // A node that the cluster lacks is only one more problem.
             Err(error)
                 if error.kind() == ErrorKind::Setup && selector.node.as_deref() != Some(AUTO) =>
@@ -171,7 +184,7 @@ impl Route {
         if !problems.is_empty()
             && let Some(node) = &destination
         {
-            problems.extend(task.settings.problems_on(pve, node).await);
+            problems.extend(task.settings.problems_on(pve, node, Some(vmid)).await);
         }
         Error::all(problems)?;
         let (Some(source), Some(destination)) = (source, destination) else {

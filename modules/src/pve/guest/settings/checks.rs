@@ -3,7 +3,7 @@
 use pvbook_cluster::volume::{is_stand_in, owner_of};
 use pvbook_converge::{AtArgument, Error, Guest, GuestKind, Pve, Result, Storage};
 use pvbook_pve::props::Props;
-use pvbook_pve::{NodeName, Version};
+use pvbook_pve::{NodeName, Version, Vmid};
 
 use super::compare::Edit;
 use super::{Settings, container, drives, refusals, rights};
@@ -28,12 +28,18 @@ pub(super) async fn check_edits(
     let privileged = guest.get("unprivileged") != Some("1");
     let mut uses = Uses::default();
     let mut problems = Vec::new();
+    // A clone's settings are checked before it is made, when no storage has its disks yet.
+    let is_future_disk = |volid: &str| {
+        guest.is_foreseen()
+            && owner_of(volid) == Some(guest.vmid)
+            && (guest.mentions(volid) || guest.config.values().any(|value| is_stand_in(value)))
+    };
     for edit in edits {
         let checks = [
             check_login(pve, guest.kind, privileged, edit),
             refusals::check(pve, guest, edit, edits).await,
             uses.add(pve, &guest.node, guest.kind, edit).await,
-            check_import(pve, &guest.node, Some(guest), edit).await,
+            check_import(pve, &guest.node, edit, is_future_disk).await,
             check_version(pve, edit).await,
         ];
         for problem in checks.into_iter().filter_map(Result::err) {
@@ -46,7 +52,14 @@ pub(super) async fn check_edits(
 
 impl Settings {
     /// What is wrong with the bridges and storages that the settings name, for a guest that is not there to compare.
-    pub async fn problems_on(&self, pve: &Pve<'_>, node: &NodeName) -> Vec<Error> {
+    /// If it is a clone that is yet to be made, imports from the disks of `clone_id` are left for a later check.
+    pub async fn problems_on(
+        &self,
+        pve: &Pve<'_>,
+        node: &NodeName,
+        clone_id: Option<Vmid>,
+    ) -> Vec<Error> {
+        let is_future_disk = |volid: &str| clone_id.is_some() && owner_of(volid) == clone_id;
         let mut problems = Vec::new();
         for (name, (key, _)) in &self.values {
             let Some(new) = self.text(name) else { continue };
@@ -54,7 +67,7 @@ impl Settings {
             let checks = [
                 check_login(pve, self.kind, false, &edit),
                 Uses::default().add(pve, node, self.kind, &edit).await,
-                check_import(pve, node, None, &edit).await,
+                check_import(pve, node, &edit, is_future_disk).await,
             ];
             for problem in checks.into_iter().filter_map(Result::err) {
                 problems.push(problem.at(name));
@@ -113,12 +126,12 @@ impl Uses {
     }
 }
 
-/// Checks that the node has what a new disk of `guest` is imported from.
+/// Checks that the node has what a new disk is imported from.
 async fn check_import(
     pve: &Pve<'_>,
     node: &NodeName,
-    guest: Option<&Guest>,
     edit: &Edit,
+    is_future_disk: impl Fn(&str) -> bool,
 ) -> Result<()> {
     let Some(drive) = edit.new_drive().filter(drives::allocates) else {
         return Ok(());
@@ -126,12 +139,7 @@ async fn check_import(
     let Some(source) = drive.props.get("import-from") else {
         return Ok(());
     };
-    // A clone's settings are checked before it is made, when no storage has its disks yet.
-    if let Some(guest) = guest
-        && guest.is_foreseen()
-        && owner_of(source) == Some(guest.vmid)
-        && (guest.mentions(source) || guest.config.values().any(|value| is_stand_in(value)))
-    {
+    if is_future_disk(source) {
         return Ok(());
     }
     pve.require_volume(node, source).await.at("import-from")
