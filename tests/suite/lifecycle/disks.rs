@@ -265,3 +265,17 @@ fn plain_lvm_takes_qcow2_only_as_a_volume_chain() {
         .success()
         .says("scsi0.format");
 }
+
+#[test]
+fn a_disk_whose_size_pve_cannot_read_is_attached_all_the_same() {
+    let lab = Lab::new(&with_web1("scsi1: 'ceph:5'", ""));
+    let disk = lab.value(101, "scsi1");
+    let volume = disk.split(',').next().unwrap();
+    lab.apply("- vm_config: {delete: scsi1}").success();
+    lab.inject("500=no format,method=GET,path=/content/,times=always");
+    lab.apply(&format!("- vm_config: {{scsi2: '{volume}'}}"))
+        .success();
+    assert!(lab.value(101, "scsi2").starts_with(volume));
+    lab.refuses("- vm_config: {scsi3: 'ceph:vm-101-disk-9'}")
+        .says("must exist");
+}

@@ -6,6 +6,7 @@ use pvbook_pve::{NodeName, number, segment};
 
 use super::listing::content_path;
 use super::{Volume, Volumes, disks, file_of, owner_of, scope_of, storage_of};
+use crate::catalog::entries;
 use crate::{Effect, Error, NotModelled, Pve, Resource, Result, Scope, closest};
 
 pub enum Lookup {
@@ -75,9 +76,36 @@ impl<'a> VolumeOn<'a> {
                 size: reply.get("size").and_then(number),
                 ..Volume::default()
             })),
-            Err(error) if error.is_about_missing_object() => Ok(Lookup::Missing(error)),
+            Err(error) if error.is_about_missing_object() => match self.listed_disk(pve).await? {
+                Some(disk) => Ok(Lookup::Found(disk)),
+                None => Ok(Lookup::Missing(error)),
+            },
             Err(error) => Err(error),
         }
+    }
+
+    /// PVE answers as for a missing disk whenever it cannot read the size, as of a qcow2 disk on LVM that is not
+    /// active (pve-storage, `volume_size_info` in LVMPlugin.pm). The storage still lists such a disk.
+    async fn listed_disk(&self, pve: &Pve<'_>) -> Result<Option<Volume>> {
+        let Some(owner) = owner_of(self.volid) else {
+            return Ok(None);
+        };
+        let path = content_path(self.node, storage_of(self.volid));
+        let reply = match pve.query(&path, &[("vmid", &owner.to_string())]).await {
+            Err(error) if error.is_about_missing_object() || error.is_forbidden() => {
+                return Ok(None);
+            }
+            reply => reply?,
+        };
+        let rows = entries("volumes", &reply)?;
+        let Some(row) = rows.iter().find(|row| row["volid"] == self.volid) else {
+            return Ok(None);
+        };
+        Ok(Some(Volume {
+            volid: self.volid.to_owned(),
+            size: number(&row["size"]),
+            ..Volume::default()
+        }))
     }
 }
 
