@@ -279,3 +279,25 @@ fn a_disk_whose_size_pve_cannot_read_is_attached_all_the_same() {
     lab.refuses("- vm_config: {scsi3: 'ceph:vm-101-disk-9'}")
         .says("must exist");
 }
+
+#[test]
+fn a_templates_new_disk_is_a_base_volume_unless_it_is_imported_from_a_volume() {
+    let lab = Lab::new("templates: [{vmid: 101, name: web1, config: {scsi0: 'ceph:3'}}]");
+    for (slot, setting, volume) in [
+        ("scsi1", "ceph:1", "ceph:base-101-disk-1"),
+        (
+            "scsi2",
+            "ceph:0,import-from=ceph:base-101-disk-0",
+            "ceph:vm-101-disk-2",
+        ),
+    ] {
+        lab.play(&format!(
+            "- vm_config: {{allow_template: true, {slot}: '{setting}'}}\n\
+             - vm_info:\n  register: template\n\
+             - assert: {{that: \"template.disks.{slot}.volume == '{volume}'\"}}"
+        ));
+        lab.plan("").success();
+        lab.run().success();
+        assert!(lab.value(101, slot).starts_with(volume));
+    }
+}

@@ -168,9 +168,10 @@ pub(super) async fn realise(
             (None, _) => asked,
         };
         // A volume is imported in its own format, if the storage has that (qemu-server, `resolve_dst_disk_format`).
-        let source_format = source
+        let source_volume = source
             .as_deref()
-            .filter(|source| storage_of(source).is_some())
+            .filter(|source| storage_of(source).is_some());
+        let source_format = source_volume
             .and_then(|source| source.rsplit_once('.'))
             .map(|(_, extension)| extension.to_owned())
             .filter(|extension| matches!(extension.as_str(), "qcow2" | "vmdk"));
@@ -179,7 +180,8 @@ pub(super) async fn realise(
             ..NewVolume::disk(call.vmid(), size)
         };
         drive.file = job.allocate(&storage, &volume).await?;
-        if others.flag("template") {
+        // `create_disks` makes no base volume of what `import_from_volid` has copied (qemu-server, API2/Qemu.pm).
+        if others.flag("template") && source_volume.is_none() {
             drive.file = call.sim.world_mut().make_base(&call.node, &drive.file)?;
         }
         created.push(drive.file.clone());

@@ -185,18 +185,21 @@ impl VolumeNames {
     /// The drive once PVE has made a new volume for it, which is empty or imported (qemu-server, `create_disks`).
     pub fn allocate(&mut self, mut drive: Drive, storage: &str) -> Result<Drive> {
         let source = drive.props.remove("import-from");
+        let source_volume = source.filter(|source| !source.starts_with('/'));
         let mut format = drive.props.remove("format");
         if drive.is_cloud_init() {
             drive.props.set("media", "cdrom")?;
             format.get_or_insert_with(|| Format::Qcow2.word().to_owned());
-        } else if let Some(source) = source.filter(|source| !source.starts_with('/')) {
+        } else if let Some(source) = &source_volume {
             let extension = source.rsplit_once('.').map(|(_, extension)| extension);
             let is_image = matches!(extension, Some("qcow2" | "vmdk"));
             format
                 .get_or_insert_with(|| extension.filter(|_| is_image).unwrap_or("raw").to_owned());
         }
         let drive = self.name(drive, storage, format.as_deref(), None)?;
+        // A template's new disk becomes a base volume, unless it is imported from another volume.
         let becomes_base = self.is_template
+            && source_volume.is_none()
             && self.kind == GuestKind::Vm
             && !drive.is_cloud_init()
             && self
