@@ -252,6 +252,17 @@ fn a_restored_guest_s_destroy_is_planned_with_only_its_firewall_left_open() {
 }
 
 #[test]
+fn a_cloud_init_image_is_not_taken_as_current_if_a_nic_came_after_the_start() {
+    let cluster = WITH_DB.replace("scsi0", "ide2: 'ceph:cloudinit', ostype: l26, scsi0");
+    let playbook = play(&[
+        "vm_power: {state: started}",
+        "vm_nic: {nic: net1, bridge: vmbr0}",
+        "cloudinit_regen:",
+    ]);
+    check(&bench(&cluster), &playbook, "changed changed undetermined");
+}
+
+#[test]
 fn a_guest_that_ha_is_left_to_start_may_be_in_either_state() {
     let playbook = play(&["ha_resource: {state: started, wait: false}", "vm_info:"]);
     check(&bench(WITH_DB), &playbook, "changed undetermined");

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::{Effect, Found, Guest, Json, NotModelled, Pve, Resource, Result, Scope};
+use crate::{Effect, Found, Guest, Json, NotModelled, PowerState, Pve, Resource, Result, Scope};
 
 /// The config keys that the image is made from, without their numbers (qemu-server, Cloudinit.pm).
 const INPUTS: [&str; 12] = [
@@ -90,7 +90,7 @@ impl Resource for CloudInitChanges<'_> {
     type Value = bool;
 
     fn scopes(&self) -> Vec<Scope> {
-        vec![Scope::config(self.0.vmid)]
+        vec![Scope::config(self.0.vmid), Scope::power(self.0.vmid)]
     }
 
     async fn fetch(&self, pve: &Pve<'_>) -> Result<bool> {
@@ -104,6 +104,10 @@ impl Resource for CloudInitChanges<'_> {
     }
 
     async fn replaced_by(&self, effect: &Effect, earlier: &Pve<'_>) -> Result<Option<bool>> {
+        // PVE builds the image anew at every start (qemu-server, `vm_start_nolock` in QemuServer.pm).
+        if let Effect::SetPower { state, .. } = effect {
+            return Ok((*state == PowerState::Running).then_some(false));
+        }
         check_same_data(effect, earlier, self).await?;
         Ok(None)
     }

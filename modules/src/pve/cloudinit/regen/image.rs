@@ -208,9 +208,7 @@ async fn unread_parts(
     }
     // Of a change by somebody else, or to a snippet, the marker cannot say whether it came before the last start.
     let is_own_change = description.field(inputs::OWN_CHANGE) == Some(&inputs::of_settings(guest));
-    if (!inputs.known || is_own_change)
-        && (power.foreseen || !pve.read(CloudInitChanges(guest)).await?)
-    {
+    if (!inputs.known || is_own_change) && !pve.read(CloudInitChanges(guest)).await? {
         unread.retain(|part| *part == NODE_DNS || inputs::snippet(guest, part).is_some());
     }
     if unread.iter().any(|part| *part != "vendor") && instance::is_current(pve, guest).await? {
