@@ -61,11 +61,14 @@ fn a_restore_runs_once_whatever_becomes_of_its_reply() {
     for replace in [false, true] {
         let lab = prepared();
         let archive = &archives(&lab)[0];
-        runs_once(&lab, "/qemu", "qmrestore", |index| match replace {
-            true => format!("- vm_restore: {{archive: '{archive}', replace: true}}"),
-            false => format!(
-                "- vm_restore: {{archive: '{archive}', vmid: 15{index}, name: copy{index}}}"
-            ),
+        runs_once(&lab, "/qemu", "qmrestore", |index| {
+            if replace {
+                format!("- vm_restore: {{archive: '{archive}', replace: true}}")
+            } else {
+                format!(
+                    "- vm_restore: {{archive: '{archive}', vmid: 15{index}, name: copy{index}}}"
+                )
+            }
         });
         assert!(lab.sim.state().strays().is_empty());
     }

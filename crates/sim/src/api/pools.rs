@@ -104,9 +104,10 @@ async fn read(call: Call) -> Outcome<Value> {
 
 /// Changes `user.cfg`, whose lock puts its own words before any error.
 fn edit(call: &Context, action: &str, change: fn(&Context, &str) -> Outcome) -> Outcome {
-    let outcome = match call.sim.world().is_quorate() {
-        true => Ok(()),
-        false => die("cfs-lock 'file-user_cfg' error: no quorum!"),
+    let outcome = if call.sim.world().is_quorate() {
+        Ok(())
+    } else {
+        die("cfs-lock 'file-user_cfg' error: no quorum!")
     };
     outcome
         .and_then(|()| change(call, call.text("poolid")))

@@ -255,9 +255,10 @@ async fn attributes(call: Call) -> Outcome<Value> {
         }
         None => world.volume(&call.node, &volid).map(|volume| {
             let name = volid.rsplit([':', '/']).next().unwrap_or_default();
-            let path = match spec.has_files() {
-                true => files.reported_file(spec, "images", &format!("{}/{name}", volume.owner)),
-                false => format!("/dev/{}/{name}", spec.name),
+            let path = if spec.has_files() {
+                files.reported_file(spec, "images", &format!("{}/{name}", volume.owner))
+            } else {
+                format!("/dev/{}/{name}", spec.name)
             };
             (path, volume.size, volume.format.as_str())
         }),

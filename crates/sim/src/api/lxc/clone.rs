@@ -201,12 +201,11 @@ async fn build(
             )
             .await?;
         created.push(mount.file.clone());
-        match full {
-            true => {
-                job.copy(original.size, storage, call.number("bwlimit"))
-                    .await?
-            }
-            false => job.work(0.0).await?,
+        if full {
+            job.copy(original.size, storage, call.number("bwlimit"))
+                .await?
+        } else {
+            job.work(0.0).await?
         }
         call.sim.world().check_writable(&call.node, newid)?;
         call.sim

@@ -67,9 +67,11 @@ fn check_features(call: &Context, old: &Config, new: Option<&str>) -> Outcome {
         .map(|(key, _)| key)
         .filter(differs)
         .collect();
-    match changed.iter().all(|key| *key == "nesting") {
-        false => root_only("changing feature flags (except nesting)"),
-        true if changed.is_empty() => Ok(()),
-        true => require(call, &["VM.Allocate"]),
+    if changed.is_empty() {
+        Ok(())
+    } else if changed.iter().all(|key| *key == "nesting") {
+        require(call, &["VM.Allocate"])
+    } else {
+        root_only("changing feature flags (except nesting)")
     }
 }

@@ -146,9 +146,10 @@ async fn update(call: Call) -> Outcome {
             && (!container.running || is_pluggable(&container, &key))
             && let Err(failure) = commit(&mut world, &mut container, &key)
         {
-            let what = match container.running {
-                true => format!("unable to hotplug {key}"),
-                false => format!("unable to apply pending change {key} "),
+            let what = if container.running {
+                format!("unable to hotplug {key}")
+            } else {
+                format!("unable to apply pending change {key} ")
             };
             errors.insert(key, format!("{what}: {}", failure.message));
         }

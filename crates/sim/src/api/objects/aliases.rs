@@ -48,9 +48,10 @@ pub(super) fn routes(table: &mut Table) {
 
 fn network(text: &str) -> Result<(), String> {
     let (address, prefix) = text.split_once('/').unwrap_or((text, "0"));
-    match address.parse::<IpAddr>().is_ok() && prefix.parse::<u32>().is_ok() {
-        true => Ok(()),
-        false => Err("value does not look like a valid IP address or CIDR network\n".into()),
+    if address.parse::<IpAddr>().is_ok() && prefix.parse::<u32>().is_ok() {
+        Ok(())
+    } else {
+        Err("value does not look like a valid IP address or CIDR network\n".into())
     }
 }
 
@@ -127,12 +128,13 @@ async fn read(call: Call) -> Outcome<Value> {
 }
 
 async fn create(call: Call) -> Outcome {
-    match stored(&call).contains_key(&key(&call)) {
-        true => reject(
+    if stored(&call).contains_key(&key(&call)) {
+        reject(
             "name",
             format!("alias '{}' already exists", call.text("name")),
-        ),
-        false => put(&call),
+        )
+    } else {
+        put(&call)
     }
 }
 

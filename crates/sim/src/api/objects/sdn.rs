@@ -303,11 +303,12 @@ static SUBNET: Section = Section {
                 .collect();
         }
     },
-    store: |call, _, subnet| match subnet.is_some()
-        && VNET.find(call, call.text("vnet"))?.flag("vlanaware")
-    {
-        true => reject("vnet", "you can't add a subnet on a vlanaware vnet"),
-        false => Ok(()),
+    store: |call, _, subnet| {
+        if subnet.is_some() && VNET.find(call, call.text("vnet"))?.flag("vlanaware") {
+            reject("vnet", "you can't add a subnet on a vlanaware vnet")
+        } else {
+            Ok(())
+        }
     },
     ..PLAIN
 };

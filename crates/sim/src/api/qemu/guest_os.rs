@@ -88,13 +88,13 @@ fn cloud_init(sim: &Sim, vm: &Guest, options: &[&str]) -> (ExecResult, Instant) 
     } else {
         &[]
     };
-    let stdout = match has(&["json", "--format=json"]) {
-        true => format!(
-            "{:#}\n",
-            json!({ "status": status, "errors": errors, "datasource": "nocloud" })
-        ),
-        false if has(&["--long", "-l"]) => long_status(vm, status),
-        false => format!("status: {status}\n"),
+    let stdout = if has(&["json", "--format=json"]) {
+        let report = json!({ "status": status, "errors": errors, "datasource": "nocloud" });
+        format!("{report:#}\n")
+    } else if has(&["--long", "-l"]) {
+        long_status(vm, status)
+    } else {
+        format!("status: {status}\n")
     };
     let ends = match status {
         "running" if waits => now + sim.scaled(f64::INFINITY),

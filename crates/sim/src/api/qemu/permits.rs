@@ -53,13 +53,14 @@ pub(in crate::api) fn may_allocate(call: &Context, id: &str) -> Outcome {
         Some(format!("/vms/{}", call.text(id))),
         call.get("pool").map(|pool| format!("/pool/{pool}")),
     ];
-    match paths
+    if paths
         .iter()
         .flatten()
         .any(|path| call.allows(path, &["VM.Allocate"]))
     {
-        true => Ok(()),
-        false => Err(Failure::forbidden("")),
+        Ok(())
+    } else {
+        Err(Failure::forbidden(""))
     }
 }
 
@@ -177,12 +178,13 @@ pub(in crate::api) fn check_tags(call: &Context, old: &str, new: &str) -> Outcom
 }
 
 pub(super) fn check_holds_images(call: &Context, node: &str, storage: &str) -> Outcome {
-    match call.sim.world().storage_on(node, storage)?.holds("images") {
-        true => Ok(()),
-        false => reject(
+    if call.sim.world().storage_on(node, storage)?.holds("images") {
+        Ok(())
+    } else {
+        reject(
             "storage",
             format!("storage '{storage}' does not support vm images"),
-        ),
+        )
     }
 }
 

@@ -197,9 +197,10 @@ async fn shutdown(call: Call) -> Outcome<String> {
 }
 
 fn check_running(call: &Call) -> Outcome {
-    match call.sim.world().vm_runs(&call.node, call.vmid())? {
-        true => Ok(()),
-        false => die(format!("VM {} not running", call.vmid())),
+    if call.sim.world().vm_runs(&call.node, call.vmid())? {
+        Ok(())
+    } else {
+        die(format!("VM {} not running", call.vmid()))
     }
 }
 

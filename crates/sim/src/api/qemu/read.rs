@@ -125,9 +125,10 @@ pub(in crate::api) async fn status(call: Call) -> Outcome<Value> {
             row["pid"] = json!(9_000);
         }
     }
-    row["ha"] = match vm.is_ha_managed() {
-        true => json!({ "managed": 1, "state": vm.ha_status() }),
-        false => json!({ "managed": 0 }),
+    row["ha"] = if vm.is_ha_managed() {
+        json!({ "managed": 1, "state": vm.ha_status() })
+    } else {
+        json!({ "managed": 0 })
     };
     if vm.agent_enabled() {
         row["agent"] = json!(1);

@@ -165,14 +165,15 @@ fn check_take(call: &Context, vm: &Guest) -> Outcome {
         .config
         .volumes()
         .any(|(key, drive)| is_mount(key) && drive.file.starts_with('/'));
-    match !binds
+    if !binds
         && vm
             .config
             .disks()
             .all(|(_, drive)| drive.is_cdrom() || call.sim.world().can_snapshot(&drive.file))
     {
-        true => Ok(()),
-        false => die("snapshot feature is not available"),
+        Ok(())
+    } else {
+        die("snapshot feature is not available")
     }
 }
 
