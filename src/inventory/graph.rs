@@ -359,7 +359,7 @@ impl Graph {
         while done < seen.len() {
             let level = done..seen.len();
             done = level.end;
-            levels = levels + 1;
+            levels += 1;
             for at in level {
                 seen.extend(next(&self[seen[at]]));
             }

@@ -470,10 +470,11 @@ fn settle(value: &Value, depth: usize) -> Res<Option<Value>> {
         let lenient = super::lazy::is_lazy(value);
         let mut entries = IndexMap::new();
         for (key, item) in python::loose_pairs(value)? {
-            if !(lenient && is_missing(&item)) {
-                if let Some(item) = part(item)? {
-                    entries.insert(key, item);
-                }
+            if lenient && is_missing(&item) {
+                continue;
+            }
+            if let Some(item) = part(item)? {
+                entries.insert(key, item);
             }
         }
         Ok(changed.then(|| Value::from_object(entries)))

@@ -179,7 +179,7 @@ fn human_size(sectors: i64) -> String {
     let mut unit = "Bytes";
     for larger in ["KB", "MB", "GB", "TB", "PB"] {
         if size >= 1024.0 {
-            size = size / 1024.0;
+            size /= 1024.0;
             unit = larger;
         }
     }

@@ -57,7 +57,7 @@ enum Freshness {
     /// It has the expected checksum, so the server was not asked.
     ChecksumMatches,
     /// The server has nothing newer, or has the same content.
-    SameAsServer(Response),
+    SameAsServer(Box<Response>),
 }
 
 fn refused(response: &Response, url: &str) -> Error {
@@ -225,7 +225,7 @@ impl Module for GetUrl {
                     .zip(file.checksum.as_ref())
                     .is_some_and(|(new, old)| new.starts_with(old));
                 if same || response.status == Some(304) {
-                    Freshness::SameAsServer(response)
+                    Freshness::SameAsServer(Box::new(response))
                 } else {
                     Freshness::Outdated
                 }

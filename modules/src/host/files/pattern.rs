@@ -105,7 +105,7 @@ impl Pattern {
             };
             result.push_str(text.get(copied..whole.start()).unwrap_or_default());
             result.push_str(&self.expand(&found, template)?);
-            count = count + 1;
+            count += 1;
             copied = whole.end();
             from = whole.end();
             if whole.start() == whole.end() {

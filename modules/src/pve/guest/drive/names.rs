@@ -317,7 +317,7 @@ impl VolumeNames {
 
     fn new_stand_in(&mut self) -> String {
         let is_unused = |text: &String| !self.with_stand_ins.iter().any(|used| used.contains(text));
-        let mut candidates = (1..).map(|count: u32| stand_in(&count.to_string()));
+        let mut candidates = (1..).map(|count: u32| stand_in(count.to_string()));
         let text = candidates.find(is_unused).unwrap_or_default();
         self.with_stand_ins.push(text.clone());
         text
