@@ -99,6 +99,21 @@ fn a_raw_call_or_a_command_casts_doubt_only_on_what_it_names() {
 }
 
 #[test]
+fn a_command_that_destroys_a_guest_casts_doubt_on_what_names_the_guest() {
+    let lab = Lab::new(&with_web1("", ""));
+    for command in [
+        "qm destroy 101 --purge",
+        "pvesh delete /nodes/pve1/qemu/101",
+    ] {
+        let tasks = format!("- command: {command}\n- pve_api: {{path: /cluster/ha/resources}}\n");
+        lab.play(&tasks)
+            .plan("")
+            .success()
+            .says("Undetermined: 2 tasks");
+    }
+}
+
+#[test]
 fn a_guest_that_a_raw_call_makes_is_not_planned_as_absent() {
     let tasks = "- pve_api: {method: POST, path: /nodes/pve1/qemu, params: {vmid: 700, name: raw}}\n\
                  - vm_destroy: {vmid: 700, name: raw}\n";

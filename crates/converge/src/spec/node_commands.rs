@@ -95,10 +95,14 @@ fn changed_by_tool(program: &str, words: &[&str]) -> Vec<Scope> {
     match (program, words) {
         // The first id is the source, which stays as it is.
         ("qm" | "pct", ["clone", _, rest @ ..]) => guest_named_by(rest),
+        ("qm" | "pct", ["destroy", id, ..]) => {
+            raw::changed_by(&Request::delete(format!("/nodes/localhost/qemu/{id}")))
+        }
         ("qm" | "pct" | "qmrestore", _) => guest_named_by(words),
         ("vzdump", _) => vec![Scope::files("backup")],
         ("pveam", _) => vec![Scope::files("vztmpl")],
-        ("pvesm", ["add" | "set" | "remove", ..]) => vec![Scope::objects("/storage")],
+        ("pvesm", ["remove", ..]) => raw::changed_by(&Request::delete("/storage")),
+        ("pvesm", ["add" | "set", ..]) => vec![Scope::objects("/storage")],
         ("pvesm", _) => vec![Scope::all_files(), Scope::disks(None)],
         ("pveum", _) if !is_read(1) => {
             vec![
@@ -108,8 +112,12 @@ fn changed_by_tool(program: &str, words: &[&str]) -> Vec<Scope> {
             ]
         }
         ("ha-manager", _) => vec![Scope::objects("/cluster/ha"), Scope::power(None)],
-        ("pvesh", [_, path, rest @ ..]) if path.starts_with('/') => {
-            let mut request = Request::post(*path);
+        ("pvesh", [verb, path, rest @ ..]) if path.starts_with('/') => {
+            let mut request = if *verb == "delete" {
+                Request::delete(*path)
+            } else {
+                Request::post(*path)
+            };
             for (option, value) in options(rest) {
                 request = request.param(option, value);
             }
@@ -127,8 +135,10 @@ fn guest_named_by(words: &[&str]) -> Vec<Scope> {
     let vmid: Option<Vmid> = operands.find_map(|word| word.parse().ok());
     let mut scopes = Scope::whole_guest(vmid);
     for (option, value) in options(words) {
-        if matches!(option, "name" | "hostname") {
-            scopes.push(Scope::guest_name(Some(value)));
+        match option {
+            "name" | "hostname" => scopes.push(Scope::guest_name(Some(value))),
+            "target-vmid" => scopes.extend(Scope::whole_guest(value.parse().ok())),
+            _ => {}
         }
     }
     scopes
