@@ -47,6 +47,11 @@ impl Guest {
         };
     }
 
+    /// Whether its `cipassword` is one that an earlier step of a plan would write.
+    pub fn has_foreseen_password(&self) -> bool {
+        matches!(self.password, Password::Foreseen(_))
+    }
+
     /// Makes this foreseen guest a copy of `source`, where what its config does not show can be read.
     pub fn take_origin_of(&mut self, source: &Guest) {
         self.origin.clone_from(&source.origin);

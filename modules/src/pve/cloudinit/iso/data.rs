@@ -174,9 +174,14 @@ impl Seed {
             Some(bytes) => sha256(bytes),
             None => {
                 let stored = password::stored(pve, guest).await?;
-                is_unknown |= stored
-                    .as_ref()
-                    .is_some_and(|stored| stored.contains(UNKNOWN));
+                if let Some(stored) = &stored {
+                    // A new password is stored with a random salt, unless it is a hash already or is for Windows
+                    // (qemu-server, `update_vm_api`).
+                    let awaits_salt = guest.has_foreseen_password()
+                        && !password::is_hash(stored)
+                        && !inputs::is_windows(guest);
+                    is_unknown |= awaits_salt || stored.contains(UNKNOWN);
+                }
                 // A Windows guest's password is stored plain, and so is not in the fingerprint.
                 format!(
                     "{} {stored:?}",
