@@ -111,6 +111,10 @@ impl Revocation {
         if at_risk.is_subset(&removed_by_hand(observer)?) {
             return Self::finished(pve, guest).await;
         }
+        // A plan cannot look into a guest that it has only foreseen to run, but the run may well get in.
+        if guest.has_agent() || observer.target_host() == guest.name() {
+            pve.answerable(guest)?;
+        }
         let names: Vec<_> = at_risk.iter().map(|key| format!("key-{key}")).collect();
         let why = format!(
             "whose authorized_keys can be changed neither {}; if you have removed it yourself, \
