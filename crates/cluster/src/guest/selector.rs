@@ -54,13 +54,15 @@ impl Pve<'_> {
             return Err(Error::invalid("`name` is empty")
                 .help("give the guest's name, or leave the argument out"));
         }
-        // Nor is one that a forecast gave to this very guest, which the run must be free to give it too.
+        // An id that a task names is not given out automatically from then on, in a plan as in a run. The exception is
+        // one that the preflight check gave to this very guest, as the run must be free to give it the same.
         let given_out = |vmid: &Vmid| {
             let foreseen = self
                 .foreseen_guest(*vmid)
                 .flatten()
                 .filter(Guest::is_foreseen);
-            foreseen.is_some_and(|guest| name.or(self.caller.host()) == Some(guest.name()))
+            self.task.is_preflight
+                && foreseen.is_some_and(|guest| name.or(self.caller.host()) == Some(guest.name()))
         };
         self.cluster()
             .asked_for
