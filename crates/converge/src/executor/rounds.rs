@@ -337,10 +337,11 @@ impl<'a> ModuleCall<'a> {
         let is_known = |effect: &Effect| !matches!(effect, Effect::Unknown(_));
         let predicts = effects().any(is_known);
         let predicted = effects().filter_map(|effect| Some(effect.guest_after()?.subject()));
+        // They are kept only once the change is made: until then, an automatic id may be that of another guest.
         let subjects = change.report.subject.clone().into_iter().chain(predicted);
-        self.subjects
-            .extend(subjects.map(|subject| (subject.vmid, subject)));
+        let subjects: Vec<_> = subjects.map(|subject| (subject.vmid, subject)).collect();
         if change.together && !observer.forecasting() {
+            self.subjects.extend(subjects);
             if self.apply_together(&mut change).await? {
                 self.applied.push(fingerprint);
             }
@@ -354,6 +355,7 @@ impl<'a> ModuleCall<'a> {
                 self.changed |= !step.bookkeeping;
                 self.note_interim(&step, matches!(applied, Ok(Applied::Done(_))));
                 self.note_fates(&step);
+                self.subjects.extend(subjects.clone());
                 self.record(&mut change);
             }
             match applied? {
@@ -363,6 +365,7 @@ impl<'a> ModuleCall<'a> {
         }
         if results.is_empty() {
             self.changed = true;
+            self.subjects.extend(subjects);
             self.record(&mut change);
         }
         self.applied.push(fingerprint);
