@@ -121,3 +121,71 @@ fn a_migrated_disk_has_the_name_that_its_new_storage_gives_it() {
     );
     check(&bench(&cluster), &playbook, "changed changed");
 }
+
+#[test]
+fn the_iso_of_a_vm_whose_password_is_yet_to_be_salted_has_no_invented_name() {
+    let cluster = WITH_DB.replace("scsi0", "ide2: 'ceph:cloudinit', ostype: l26, scsi0");
+    let hash = "$5$Zx8/q1Xa$uyzn.nPlFtSLjIDUz4mJ/n/zCu1GJUe/EgclomyzAy.";
+    for (password, is_known) in [("first-password", false), (hash, true)] {
+        let set = format!("vm_config: {{cipassword: '{password}'}}");
+        let iso = "cloudinit_iso: {storage: local}";
+        let playbook = play(&[&set, iso, iso]);
+        let trial = check(&bench(&cluster), &playbook, "changed changed ok");
+        let volid = last_result(&trial)["volid"].to_string();
+        assert_eq!(!volid.contains("(undetermined"), is_known, "{volid}");
+    }
+}
+
+#[test]
+fn a_cloud_init_image_is_not_taken_as_current_if_a_nic_came_after_a_rollback() {
+    let cluster = WITH_DB
+        .replace("scsi0", "ide2: 'ceph:cloudinit', ostype: l26, scsi0")
+        .replace("config", "running: true, config");
+    let playbook = play(&[
+        "vm_snapshot: {snapshot: one}",
+        "vm_snapshot: {snapshot: one, state: rollback}",
+        "vm_nic: {nic: net1, bridge: vmbr0}",
+        "cloudinit_regen: {keep_instance: true}",
+    ]);
+    let statuses = "changed changed changed undetermined";
+    check(&bench(&cluster), &playbook, statuses);
+}
+
+#[test]
+fn only_the_run_can_tell_where_a_key_is_in_a_vm_that_is_yet_to_start() {
+    let old =
+        "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIOMqqnkVzrm0SdG6UOoqKLsabgH5C9okWi0dh2l9GKJl old";
+    let new =
+        "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAfuCHKVTjquxvt6CM6tdG4SLp1Btn/nOeHHE5UOzRdf new";
+    let playbook = play(&[
+        &format!("vm_clone: {{template: debian-12, sshkeys: {old}}}"),
+        "vm_power: {state: started}",
+        &format!("vm_clone: {{template: debian-12, sshkeys: {new}}}"),
+    ]);
+    check(&bench(""), &playbook, "changed changed undetermined");
+}
+
+/// A task that builds the template `gold` under an automatic id.
+fn build_gold(options: &str) -> String {
+    format!(
+        "vm_template: {{name: gold, url: 'https://images.example.com/gold.qcow2', import_via: api, {options}, \
+         checksum: 'sha256:9f86d081884c7d659a2feaa0c55ad015a3bf4f1b2b0b822cd15d6c15b0f00a08'}}"
+    )
+}
+
+#[test]
+fn a_template_that_is_built_again_after_its_destroy_gets_the_planned_id() {
+    let build = build_gold("storage: ceph, disk_size: 5G");
+    let destroy = "vm_destroy: {name: gold, allow_template: true}";
+    let playbook = play(&[&build, destroy, &build]).replace("hosts: db", "hosts: localhost");
+    check(&bench(""), &playbook, "changed changed changed");
+}
+
+#[test]
+fn each_copy_of_a_template_is_reported_on_its_own_node() {
+    let playbook = play(&[&build_gold("storage: local-lvm")]);
+    // With an import storage that all nodes share, no download comes between one copy and the next.
+    let cluster = "storages: [{name: images, type: cephfs, content: [import]}, {name: local-lvm, type: lvmthin}]";
+    let trial = check(&bench(cluster), &playbook, "changed");
+    assert_eq!(last_result(&trial)["copies"][2]["node"], "pve3");
+}
