@@ -9,6 +9,7 @@ use std::sync::LazyLock;
 use regex::Regex;
 use serde_json::Value;
 
+use super::shared_work;
 use super::trial::Trial;
 use crate::support::Ran;
 
@@ -100,6 +101,14 @@ pub fn mismatches(trial: &Trial) -> Vec<Mismatch> {
         let mut differences = Vec::new();
         let mut ends_comparison = true;
         match (planned.get(place), ran.get(place)) {
+            _ if is_shared(&planned, &ran, place.0) => {
+                if place.1 != "host 1" {
+                    continue;
+                }
+                differences =
+                    shared_work::differences(&at_line(&planned, place.0), &at_line(&ran, place.0));
+                ends_comparison = !differences.is_empty();
+            }
             (Some(plan), Some(run)) if plan["status"] == "undetermined" => {
                 // The plan went on as if the task had succeeded, and the run stopped there.
                 ends_comparison =
@@ -138,6 +147,17 @@ pub fn mismatches(trial: &Trial) -> Vec<Mismatch> {
     found
 }
 
+fn at_line(tasks: &BTreeMap<Place, Value>, line: u32) -> Vec<&Value> {
+    let found = tasks.iter().filter(|(place, _)| place.0 == line);
+    found.map(|(_, task)| task).collect()
+}
+
+/// Whether the task at this line is work that the same number of hosts shared in the plan and in the run.
+fn is_shared(planned: &BTreeMap<Place, Value>, ran: &BTreeMap<Place, Value>, line: u32) -> bool {
+    let (planned, ran) = (at_line(planned, line), at_line(ran, line));
+    planned.len() == ran.len() && planned.into_iter().chain(ran).all(shared_work::is_share)
+}
+
 fn is_refusal(task: &Value) -> bool {
     task["result"]["preflight"] == true
 }
@@ -156,12 +176,12 @@ fn text(value: &Value) -> String {
         .map_or_else(|| value.to_string(), str::to_owned)
 }
 
-fn list(value: &Value) -> &[Value] {
+pub(super) fn list(value: &Value) -> &[Value] {
     value.as_array().map_or(&[], Vec::as_slice)
 }
 
 /// A kind of difference, and its details.
-type Difference = (String, String);
+pub(super) type Difference = (String, String);
 
 fn status_difference(plan: Option<&Value>, run: Option<&Value>) -> Difference {
     let status =
@@ -187,7 +207,7 @@ fn status_difference(plan: Option<&Value>, run: Option<&Value>) -> Difference {
     (kind, detail)
 }
 
-fn summary(changes: &[Value]) -> String {
+pub(super) fn summary(changes: &[Value]) -> String {
     let line = |change: &Value| {
         let guest = &change["guest"];
         let place = if guest.is_null() {
@@ -243,11 +263,11 @@ fn compare_task(plan: &Value, run: &Value, differences: &mut Vec<Difference>) {
 }
 
 /// The plan cannot tell what would be lost here, and it may turn out to be nothing.
-fn is_possible_loss(change: &Value) -> bool {
+pub(super) fn is_possible_loss(change: &Value) -> bool {
     change["before"] == UNDETERMINED && change["impact"] == "destroys"
 }
 
-fn agrees(planned: &Value, actual: &Value) -> bool {
+pub(super) fn agrees(planned: &Value, actual: &Value) -> bool {
     let mut differences = Vec::new();
     compare_value("", planned, actual, &mut differences);
     differences.is_empty()
@@ -363,7 +383,15 @@ fn compare_totals(trial: &Trial, is_determined: bool) -> Vec<Mismatch> {
     let (mut touched, mut created, mut destroyed) =
         (BTreeSet::new(), BTreeSet::new(), BTreeSet::new());
     let mut hosts_with_other_changes = BTreeSet::new();
-    for task in trial.run.events("task") {
+    // Shared work has been compared as a whole, and is counted as the plan splits it.
+    let ran = tasks(&trial.run);
+    let (mut run_shares, mut plan_shares) = (0, 0);
+    for (place, mut task) in &ran {
+        if is_shared(&planned, &ran, place.0) {
+            run_shares += u32::from(task["status"] == "changed");
+            task = &planned[place];
+            plan_shares += u32::from(task["status"] == "changed");
+        }
         if task["status"] == "changed" && list(&task["changes"]).is_empty() {
             *impacts.entry("live".to_owned()).or_default() += 1;
             hosts_with_other_changes.insert(text(&task["host"]));
@@ -419,7 +447,7 @@ fn compare_totals(trial: &Trial, is_determined: bool) -> Vec<Mismatch> {
         .min(hosts_with_other_changes.len() * 3);
     check("change", &totals["change"], changed, changed + hosts);
 
-    let sum = |ran: &Ran| {
+    let sum = |ran: &Ran, changed_shares: u32| {
         let mut sums = [0; 5];
         for counts in ran.recap().values() {
             let counts = [
@@ -431,9 +459,10 @@ fn compare_totals(trial: &Trial, is_determined: bool) -> Vec<Mismatch> {
             ];
             sums = std::array::from_fn(|index| sums[index] + counts[index]);
         }
+        sums[1] -= changed_shares;
         sums
     };
-    if sum(&trial.plan) != sum(&trial.run) {
+    if sum(&trial.plan, plan_shares) != sum(&trial.run, run_shares) {
         let detail = format!(
             "plan: {:?}\nrun: {:?}",
             trial.plan.recap(),

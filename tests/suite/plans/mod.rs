@@ -15,6 +15,7 @@ mod objects;
 mod random;
 mod real_runs;
 mod scenario;
+mod shared_work;
 mod shrink;
 mod situations;
 mod trial;
