@@ -33,11 +33,15 @@ impl Schedule {
         } else {
             Vec::new()
         };
-        occupancy.barrier_group = Some(BarrierGroup {
-            running,
-            ended: Vec::with_capacity(running),
-            others,
-        });
+        if occupancy.step.pace == Pace::Gathering {
+            occupancy.step.pace = Pace::Gathered;
+        } else {
+            occupancy.barrier_group = Some(BarrierGroup {
+                running,
+                ended: Vec::with_capacity(running),
+                others,
+            });
+        }
         for lane in lanes {
             self.make_ready(lane);
         }
@@ -53,6 +57,7 @@ impl Schedule {
                 occupancy.step.pace,
                 std::mem::take(&mut barrier_group.others),
             ),
+            None if occupancy.step.pace == Pace::Gathered => (Pace::Gathered, Vec::new()),
             None => (Pace::Free, Vec::new()),
         };
         let lane_runs = !self.finish_if_stopped(lane);

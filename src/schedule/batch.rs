@@ -432,8 +432,8 @@ impl Schedule {
                 .insert(occupancy.place.clone(), id);
         }
         match occupancy.step.pace {
-            Pace::Free => self.make_ready(lane),
-            Pace::Together | Pace::Once => self.park(lane),
+            Pace::Free | Pace::Gathered => self.make_ready(lane),
+            Pace::Together | Pace::Once | Pace::Gathering => self.park(lane),
         }
     }
 

@@ -9,6 +9,10 @@ pub enum Pace {
     Together,
     /// A barrier at which all of them are handed over as one job.
     Once,
+    /// None starts before all have arrived. The step then becomes [`Pace::Gathered`].
+    Gathering,
+    /// All have arrived, and each goes on as soon as it has ended.
+    Gathered,
 }
 
 #[derive(Debug, Clone, Copy)]

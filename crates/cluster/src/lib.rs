@@ -34,6 +34,7 @@ pub mod status;
 pub mod storages;
 mod task;
 mod task_results;
+mod turn;
 pub mod volume;
 mod wait;
 
@@ -53,6 +54,7 @@ pub use spelling::closest;
 pub use staged::Intent;
 pub use storages::{Copies, Storage};
 pub use task::{Caller, Done, Doubt, History, Progress, TaskState};
+pub use turn::{Queue, Turn};
 pub use wait::{Deadline, Wait};
 
 /// In a forecast's results, stands for a value that only the run will tell, such as a new MAC address. A task that

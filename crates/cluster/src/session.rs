@@ -25,6 +25,8 @@ pub struct Cluster {
     pub(crate) forecast: RefCell<Forecast>,
     pub(crate) index: Slot<()>,
     pub(crate) placements: RefCell<Placements>,
+    /// What the preflight check found in `placements`, to be put back after it.
+    pub(crate) placements_before_preflight: RefCell<Placements>,
     pub(crate) cache: RefCell<Cache>,
     pub(crate) searched_configs: SearchedConfigs,
     /// The preflight check's reads, each good for one more use until something is written.
@@ -68,11 +70,21 @@ impl Cluster {
 
     /// Adds the effect of a write that a plan holds back to the forecast.
     pub fn foresee(&self, effect: Effect, module: &'static str) {
+        self.placements.borrow_mut().note_write(&effect);
         self.forecast.borrow_mut().record(effect, module);
     }
 
-    pub fn drop_forecast(&self) {
+    pub fn begin_preflight(&self) {
+        self.placements_before_preflight
+            .replace(self.placements.borrow().clone());
+    }
+
+    /// Drops the check's forecast and the nodes that it chose. A run that knew the choices of its later tasks would
+    /// place guests otherwise than its plan.
+    pub fn end_preflight(&self) {
         self.forecast.take();
+        let earlier = self.placements_before_preflight.borrow().clone();
+        self.placements.borrow_mut().go_back_to(earlier);
     }
 
     /// From the first write on, the preflight check's reads may be out of date.

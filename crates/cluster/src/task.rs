@@ -12,7 +12,7 @@ use pvbook_pve::Vmid;
 use pvbook_remote::{Output, Pool, Target};
 use tokio::time::Instant;
 
-use crate::{Error, Json, Result, Scope, Unknowns};
+use crate::{Error, Json, Result, Scope, Turn, Unknowns};
 
 /// The executor's side of a task.
 pub trait Caller {
@@ -132,6 +132,8 @@ pub struct TaskState {
     /// Another module is planning for this task, whose id and name may come from a guest that was found.
     pub delegating: Cell<bool>,
     pub history: RefCell<History>,
+    /// The call's place among the hosts that may choose a node.
+    pub node_turn: Turn,
     /// Lasts as long as the task, however that ends.
     pub(crate) life: Rc<()>,
     /// The guests that the task has looked for, and the effects that it has had.
@@ -140,7 +142,7 @@ pub struct TaskState {
 }
 
 impl TaskState {
-    pub fn new(id: u64, is_forecast: bool, is_preflight: bool) -> Self {
+    pub fn new(id: u64, is_forecast: bool, is_preflight: bool, node_turn: Turn) -> Self {
         Self {
             id,
             is_forecast,
@@ -152,6 +154,7 @@ impl TaskState {
             by_arguments: Cell::new(false),
             delegating: Cell::new(false),
             history: RefCell::default(),
+            node_turn,
             life: Rc::new(()),
             touched: RefCell::default(),
             doubt: RefCell::default(),

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use pvbook_cluster::{Caller, Session, TaskState};
+use pvbook_cluster::{Caller, Session, TaskState, Turn};
 use tokio::time::Instant;
 
 use crate::executor::RunState;
@@ -16,6 +16,9 @@ pub struct Observer {
     pub(crate) run_state: Rc<RunState>,
     pub(crate) task: Task,
     pub(crate) state: TaskState,
+    /// The call's place among the hosts that may ask for an automatic id.
+    pub(crate) id_turn: Turn,
+    pub(crate) has_changed: Cell<bool>,
     began: Instant,
     /// Seconds that a PVE task gets even if `pve_task_timeout` is less.
     pub(crate) least_task_seconds: Cell<u32>,
@@ -25,15 +28,29 @@ pub struct Observer {
 
 impl Observer {
     pub(crate) fn new(run_state: Rc<RunState>, task: Task, is_preflight: bool) -> Self {
+        let node_turn = run_state.node_queue.join(task.id);
         Self {
+            id_turn: run_state.id_queue.join(task.id),
+            has_changed: Cell::new(false),
             run_state,
-            state: TaskState::new(task.id, task.mode != Mode::Apply, is_preflight),
+            state: TaskState::new(task.id, task.mode != Mode::Apply, is_preflight, node_turn),
             task,
             began: Instant::now(),
             least_task_seconds: Cell::new(0),
             session: RefCell::default(),
             notes: RefCell::default(),
         }
+    }
+
+    /// Lets the task's later hosts choose their nodes and ids.
+    pub(crate) fn end_turns(&self) {
+        self.state.node_turn.end();
+        self.id_turn.end();
+    }
+
+    /// Whether an earlier round has changed something. A change that was planned may have been left to another host.
+    pub fn has_changed(&self) -> bool {
+        self.has_changed.get()
     }
 
     pub(crate) fn forecasting(&self) -> bool {

@@ -20,6 +20,12 @@ use crate::schedule::{Event, Job, LaneId, Pace, Part, StepResult};
 /// Steps that end at once never yield, so after this many the runtime gets a turn for I/O and signals.
 const STEPS_PER_TURN: usize = 512;
 
+/// The modules that make a guest, and choose its node if that is `auto`.
+const PLACING_MODULES: &[&str] = &["vm_clone", "vm_create", "ct_clone", "ct_create"];
+
+/// The modules that move a guest, and choose its node if they are given `away_from`.
+const MIGRATING_MODULES: &[&str] = &["vm_migrate", "ct_migrate"];
+
 pub async fn run_batch(batch: &Rc<Batch>) {
     let engine = &batch.play.engine;
     let mut running = JoinSet::new();
@@ -121,6 +127,9 @@ fn start_task(batch: &Rc<Batch>, job: Job, step: &Rc<TaskStep>, running: &mut Jo
     {
         return batch.finish(job.lane, StepResult::Regroup(Pace::Together));
     }
+    if job.pace == Pace::Free && chooses_nodes(batch, &job, task) {
+        return batch.finish(job.lane, StepResult::Regroup(Pace::Gathering));
+    }
     let lanes = std::iter::once(job.lane).chain(job.others.iter().copied());
     let mut due = lanes.filter_map(|lane| {
         let due = should_run(batch, &job, lane, step);
@@ -192,6 +201,38 @@ fn delegates_within(batch: &Batch, job: &Job, task: &playbook::Task) -> bool {
         });
     batch.delegating.borrow_mut().insert(job.task, within);
     within
+}
+
+/// Whether pvbook chooses a node for some host's guest at this step. The choice goes by where the other hosts' guests
+/// are, so it must not depend on how far those hosts have come.
+fn chooses_nodes(batch: &Batch, job: &Job, task: &playbook::Task) -> bool {
+    let playbook::Action::Module(spec, args) = &task.action else {
+        return false;
+    };
+    if batch.vars.hosts.len() < 2 {
+        return false;
+    }
+    if MIGRATING_MODULES.contains(&spec.name) {
+        return args.named.get("away_from").is_some();
+    }
+    if !PLACING_MODULES.contains(&spec.name) {
+        return false;
+    }
+    if let Some(known) = batch.placing.borrow().get(&job.task) {
+        return *known;
+    }
+    let mut view = batch.view(job, job.lane).of_task(task);
+    view.viewpoint = None;
+    let argument = args.named.get("node").cloned();
+    let chooses = batch.vars.hosts.iter().any(|&host| {
+        view.host = Some(host);
+        if let Ok(Some(node)) = Evaluator::new(view.clone()).optional_text(&argument) {
+            return node == "auto";
+        }
+        matches!(view.given("pve_node"), Ok(Some(node)) if node.as_str() == Some("auto"))
+    });
+    batch.placing.borrow_mut().insert(job.task, chooses);
+    chooses
 }
 
 /// Most steps end at their first poll, and never become a task of the runtime.

@@ -32,6 +32,8 @@ pub struct Batch {
     pub gates_changed: Notify,
     /// Whether each step that delegates is a barrier in this batch.
     pub delegating: RefCell<HashMap<usize, bool>>,
+    /// For each step, whether it makes a guest with `node: auto` for some host.
+    pub placing: RefCell<HashMap<usize, bool>>,
     sleepers: RefCell<HashMap<LaneId, oneshot::Sender<()>>>,
 }
 
@@ -53,6 +55,7 @@ impl Batch {
             errors_cleared: RefCell::default(),
             gates_changed: Notify::new(),
             delegating: RefCell::default(),
+            placing: RefCell::default(),
             sleepers: RefCell::default(),
         }
     }

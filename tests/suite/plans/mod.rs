@@ -9,6 +9,7 @@ mod counts;
 mod draft;
 mod generators;
 mod guests;
+mod host_order;
 mod lifecycle;
 mod network;
 mod objects;

@@ -25,6 +25,7 @@ enum Group {
     Play(u64),
 }
 
+#[derive(Clone)]
 struct Choice {
     node: NodeName,
     memory_bytes: u64,
@@ -32,12 +33,12 @@ struct Choice {
 }
 
 /// What this run has decided so far.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Placements {
     /// Each node's free memory when the run first saw it. A plan cannot know later figures, and they would count the
     /// run's own guests twice.
     first_free_memory: HashMap<NodeName, u64>,
-    /// By the guest's name, so that every round and every forecast gets the same answer.
+    /// By the guest's name, so that every round gets the same answer.
     chosen: HashMap<String, Choice>,
     /// The names of the chosen guests that have been destroyed since, and so count on no node.
     destroyed: HashSet<String>,
@@ -62,16 +63,20 @@ impl Placements {
         }
     }
 
-    /// Follows a write that was really made.
+    /// Forgets what has been decided since `earlier`, but keeps the nodes' figures.
+    pub fn go_back_to(&mut self, earlier: Self) {
+        *self = Self {
+            first_free_memory: std::mem::take(&mut self.first_free_memory),
+            ..earlier
+        };
+    }
+
+    /// Follows a write that was made, or in a plan would have been.
     pub fn note_write(&mut self, effect: &Effect) {
-        match effect {
-            Effect::CreateGuest(guest) => {
-                self.destroyed.remove(guest.name());
-            }
-            Effect::DestroyGuest(guest) if self.chosen.contains_key(guest.name()) => {
-                self.destroyed.insert(guest.name().to_owned());
-            }
-            _ => {}
+        if let Effect::DestroyGuest(guest) = effect
+            && self.chosen.contains_key(guest.name())
+        {
+            self.destroyed.insert(guest.name().to_owned());
         }
     }
 
@@ -132,6 +137,7 @@ impl Pve<'_> {
             Some(name) => Group::Named(text(&name).unwrap_or_default()),
             None => Group::Play(self.task.id),
         };
+        self.task.node_turn.wait().await;
         let placements = &self.cluster().placements;
         let earlier_choice = placements
             .borrow()
@@ -165,6 +171,7 @@ impl Pve<'_> {
             return Err(placements.borrow().no_room(&nodes, guest));
         };
         placements.borrow_mut().choose(guest, &best, group);
+        self.task.node_turn.end();
         Ok(best)
     }
 
@@ -208,10 +215,7 @@ impl Pve<'_> {
 
     /// Whether the guest that was placed under this name has been destroyed, or in a plan would have been.
     fn is_destroyed(&self, name: &str) -> bool {
-        match self.effects_within(&[Scope::guest_name(Some(name))]).pop() {
-            Some((_, effect)) => matches!(effect, Effect::DestroyGuest(_)),
-            None => self.cluster().placements.borrow().destroyed.contains(name),
-        }
+        self.cluster().placements.borrow().destroyed.contains(name)
     }
 
     fn member_names(&self, group: &Group) -> Result<Vec<String>> {

@@ -96,6 +96,9 @@ impl ModuleCall<'_> {
         }
         let session = observer.session.borrow().clone();
         let asked = Instant::now();
+        if step.allocates.is_some() {
+            observer.id_turn.wait().await;
+        }
         let (mut grant, queued) = self.permits(claims(step, session.as_deref())).await?;
         let queue_time = asked.elapsed();
         self.excuse(queue_time);
@@ -185,6 +188,8 @@ impl ModuleCall<'_> {
     async fn permits(&mut self, claims: Vec<Claim>) -> Result<(Grant, bool)> {
         let run_state = &self.observer.run_state;
         run_state.unless_interrupted(async {}).await?;
+        // From here on the queue for permits keeps the order.
+        self.observer.end_turns();
         if let Some(grant) = self.held.take().filter(|grant| grant.covers(&claims)) {
             return Ok((grant, false));
         }

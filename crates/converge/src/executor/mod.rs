@@ -24,7 +24,7 @@ pub use preflight::Upcoming;
 
 use crate::permits::Permits;
 use crate::{Error, ErrorKind, Kind, Map, Observer, Outcome, Result, Spec, Status, Task};
-use pvbook_cluster::{Cluster, Unknowns};
+use pvbook_cluster::{Cluster, Queue, Unknowns};
 
 #[derive(Default)]
 pub struct Settings {
@@ -50,6 +50,8 @@ pub(crate) struct RunState {
     pub settings: Settings,
     pub pool: Pool,
     permits: Permits,
+    pub node_queue: Queue,
+    pub id_queue: Queue,
     clients: RefCell<HashMap<Connection, Login>>,
     /// By the cluster's id, with a client to ask it.
     clusters_used: RefCell<BTreeMap<usize, (ClusterUsed, Rc<Client>)>>,
@@ -133,6 +135,8 @@ impl Executor {
             settings,
             pool: Pool::new(),
             permits: Permits::default(),
+            node_queue: Queue::default(),
+            id_queue: Queue::default(),
             clients: RefCell::default(),
             clusters_used: RefCell::default(),
             simulated_urls: RefCell::default(),

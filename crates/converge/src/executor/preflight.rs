@@ -29,6 +29,9 @@ impl Executor {
     /// Forecasts `upcoming`, which is in play order with each task's hosts together. Returns each problem with the
     /// index of the call that has it.
     pub async fn preflight(&self, upcoming: Vec<Upcoming>) -> Vec<(usize, Error)> {
+        for cluster in self.run_state.clusters() {
+            cluster.begin_preflight();
+        }
         let mut problems = Vec::new();
         // After a call that cannot be foreseen, nothing is known of what its host does next.
         let (mut lost_hosts, mut all_lost) = (HashSet::new(), false);
@@ -94,7 +97,7 @@ impl Executor {
             }
         }
         for cluster in self.run_state.clusters() {
-            cluster.drop_forecast();
+            cluster.end_preflight();
         }
         self.run_state.foreseen_hosts.take();
         problems

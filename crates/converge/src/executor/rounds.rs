@@ -118,6 +118,7 @@ impl<'a> ModuleCall<'a> {
             observer.state.confirming.set(self.held.is_some());
             observer.state.from_preflight.set(false);
             observer.state.out_of_turn.set(false);
+            observer.has_changed.set(self.changed);
             let plan = match module.next(observer).await {
                 Err(error)
                     if vanishings < MOST_VANISHINGS
@@ -241,6 +242,7 @@ impl<'a> ModuleCall<'a> {
     async fn wait(&mut self, wait: Wait) -> Result<()> {
         let observer = self.observer;
         self.held = None;
+        observer.end_turns();
         if observer.state.is_preflight {
             return Err(Error::undetermined(format!("waiting for {}", wait.what)));
         }

@@ -7,9 +7,6 @@ use super::Api;
 /// The prefixes that the collection's modules have had.
 pub(crate) const COLLECTIONS: &[&str] = &["community.proxmox", "community.general"];
 
-/// The key under which a task remembers that it has planned a change.
-const CHANGED: &str = "adapter changed";
-
 pub(crate) struct Adapter<'a> {
     pub observer: &'a Observer,
     pub pve: Pve<'a>,
@@ -33,17 +30,14 @@ impl<'a> Adapter<'a> {
         Self::open(api, observer)
     }
 
-    /// Sets `msg`, to `changed` if this plan or an earlier one of the task is a change.
+    /// Sets `msg`, to `changed` if this plan is a change or the task has made one.
     pub fn with_msg(
         &self,
         plan: Plan,
         changed: impl Into<String>,
         unchanged: impl Into<String>,
     ) -> Plan {
-        if matches!(plan, Plan::Change(_)) {
-            self.note(CHANGED);
-        }
-        let message = if self.has_noted(CHANGED) {
+        let message = if matches!(plan, Plan::Change(_)) || self.observer.has_changed() {
             changed.into()
         } else {
             unchanged.into()
