@@ -99,10 +99,13 @@ pub(super) async fn halt(job: &Job, container: &Guest, how: Stop) -> Outcome {
             }
         }
     }
-    job.sim
-        .world_mut()
-        .guest_mut(container.vmid)
-        .map(Guest::power_off)
+    // PVE applies what was pending once the container has stopped (pve-container, lxc-pve-poststop-hook).
+    let mut world = job.sim.world_mut();
+    let mut stopped = world.guest(container.vmid)?.clone();
+    stopped.power_off();
+    update::apply_all(&mut world, &mut stopped);
+    world.insert_guest(stopped);
+    Ok(())
 }
 
 pub(in crate::api) async fn power_off(job: &Job, vmid: u32, skiplock: bool, how: Stop) -> Outcome {

@@ -186,7 +186,7 @@ fn is_pluggable(container: &Guest, key: &str) -> bool {
     IMMEDIATE.split(' ').any(|known| known == key) || nic || numbered("unused") || added
 }
 
-/// Applies everything, as a start does. What cannot be applied stays pending.
+/// Applies everything, as a start or a stop does. What cannot be applied stays pending.
 pub(super) fn apply_all(world: &mut World, container: &mut Guest) {
     for key in waiting(container) {
         let _ = commit(world, container, &key);
