@@ -51,7 +51,11 @@ sweeps! {
     };
     a_rollback: Scenario {
         setup: Some("- ct_snapshot: {snapshot: good}\n- ct_config: {onboot: true}"),
-        tasks: once!("vzrollback", "", "ct_snapshot: {snapshot: good, state: rollback}"),
+        // A rerun may skip the rollback. The last task then removes the note that the killed one left in the marker.
+        tasks: concat!(
+            once!("vzrollback", "", "ct_snapshot: {snapshot: good, state: rollback}"),
+            "\n- ct_snapshot: {snapshot: good}"
+        ),
         ..RUNNING
     };
     a_migration: Scenario { tasks: "- ct_migrate: {target: pve2, restart: true}", ..RUNNING };

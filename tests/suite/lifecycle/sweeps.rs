@@ -91,7 +91,11 @@ sweeps! {
     };
     a_rollback: Scenario {
         setup: Some("- vm_snapshot: {snapshot: good}\n- vm_config: {onboot: true}"),
-        tasks: once!("qmrollback", "", "vm_snapshot: {snapshot: good, state: rollback}"),
+        // A rerun may skip the rollback. The last task then removes the note that the killed one left in the marker.
+        tasks: concat!(
+            once!("qmrollback", "", "vm_snapshot: {snapshot: good, state: rollback}"),
+            "\n- vm_snapshot: {snapshot: good}"
+        ),
         ..RUNNING
     };
     a_backup: Scenario { tasks: once!("vzdump", "", "vm_backup: {storage: local}"), ..STOPPED };

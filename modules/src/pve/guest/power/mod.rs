@@ -15,7 +15,7 @@ use serde::Deserialize;
 
 use self::ha_pause::HaResource;
 pub(crate) use self::ha_pause::hand_back;
-pub(crate) use self::outage::{Outage, is_owed_a_start};
+pub(crate) use self::outage::{Outage, is_owed_a_start, remove_stale_note};
 pub(crate) use self::shutdown::check_gentle;
 use self::shutdown::{Progress, Shutdown};
 use self::switch::Switch;

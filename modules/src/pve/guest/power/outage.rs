@@ -24,6 +24,32 @@ pub(crate) fn is_owed_a_start(guest: &Guest) -> Result<bool> {
     Ok(Description::of(guest)?.field(FIELD).is_some())
 }
 
+/// A run that is killed once PVE has taken its rollback leaves the note behind, although the guest runs again. This is
+/// the step that removes such a note, before it can start a guest that someone has stopped on purpose.
+pub(crate) async fn remove_stale_note(
+    observer: &Observer,
+    pve: &Pve<'_>,
+    guest: &Guest,
+) -> Result<Option<Plan>> {
+    if !is_owed_a_start(guest)? || !pve.may(&guest.acl(), "VM.Config.Options").await? {
+        return Ok(None);
+    }
+    if let Some(wait) = pve.wait_for_running_task(guest).await? {
+        return Err(wait.into());
+    }
+    let power = &pve.power(guest).await?;
+    if !power.running {
+        return Ok(None);
+    }
+    let outage = Outage {
+        observer,
+        pve,
+        guest,
+        power,
+    };
+    outage.note(false).map(Some)
+}
+
 impl Outage<'_> {
     /// The next step towards a stopped guest; `None` once it is. With `restarts_as`, which is the plan's word for it,
     /// the guest is to run again afterwards.

@@ -16,6 +16,7 @@ use serde::Deserialize;
 
 use crate::arguments::refuse_arguments;
 use crate::pve::guest::common::{GuestSelector, Search};
+use crate::pve::guest::power::remove_stale_note;
 use crate::pve::guest::{NAME, NODE, VMID};
 
 /// The key under which the task remembers the id of its guest.
@@ -117,7 +118,7 @@ enum Due {
     },
     Describe(Entry),
     Remove(Entry),
-    /// The next step of a rollback.
+    /// The next step of a rollback, or of tidying up after one.
     Rollback(Box<Plan>),
 }
 
@@ -221,7 +222,7 @@ impl Snapshot {
         {
             return Err(self.wait_until_complete(pve, &guest, phase).await?.into());
         }
-        let due = match (self.state, own) {
+        let mut due = match (self.state, own) {
             (State::Present, None) => {
                 fitness::check(pve, &guest).await?;
                 let with_memory = vmstate && pve.power(&guest).await?.running;
@@ -243,6 +244,12 @@ impl Snapshot {
             }
             (State::Rollback, None) => return Err(self.no_such_snapshot(&guest, &entries)),
         };
+        if due.is_none()
+            && self.state != State::Rollback
+            && let Some(plan) = remove_stale_note(observer, pve, &guest).await?
+        {
+            due = Some(Due::Rollback(Box::new(plan)));
+        }
         Ok(Observed {
             guest,
             entries,
