@@ -5,7 +5,7 @@ use std::fmt;
 use pvbook_pve::{NodeName, Request, Vmid, segment};
 
 use crate::catalog::entries;
-use crate::objects::{Freshness, STORAGES};
+use crate::objects::{Freshness, HA_RESOURCES, STORAGES};
 use crate::{Effect, Json, Pve, Resource, Result, Scope, raw};
 
 /// Whether PVE's figures for the use of memory, CPU and space still hold. Nobody can work out what they will be
@@ -28,6 +28,8 @@ impl Resource for UsageIsKnown {
             Scope::snapshots(None),
             Scope::disks(None),
             Scope::all_files(),
+            // HA starts and stops a guest to match its entry.
+            HA_RESOURCES.scope(),
         ]
     }
 

@@ -113,3 +113,14 @@ login: ops@pve!ci"
     let trial = check(&bench(&cluster), playbook, "changed undetermined");
     assert_eq!(trial.run.tasks().pop().unwrap().result["changed"], true);
 }
+
+#[test]
+fn a_guest_cannot_join_a_second_node_affinity_rule() {
+    let playbook = play(&[
+        "ha_resource: {vmid: 120, name: db, state: stopped}",
+        "ha_rule: {name: far, resources: [db], nodes: [pve1]}",
+        "ha_rule: {name: off, resources: [db], nodes: [pve2], enabled: false}",
+        "ha_rule: {name: near, resources: [db], nodes: [pve1, pve2]}",
+    ]);
+    check(&bench(WITH_DB), &playbook, "changed changed changed failed");
+}

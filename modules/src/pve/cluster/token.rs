@@ -193,7 +193,7 @@ impl Token {
                     .object
                     .fields
                     .entry(key)
-                    .or_insert_with(|| field(&old, key).into());
+                    .or_insert_with(|| old.get(key).cloned().unwrap_or_else(|| "".into()));
             }
         }
         Ok(Found::Listed(Box::new(observed)))

@@ -1,7 +1,7 @@
 //! `ha_rule`
 
-use pvbook_cluster::objects::{HA_RULES, RULES_VERSION};
-use pvbook_converge::{AtArgument, Error, Module, Observer, Plan, Result, Spec};
+use pvbook_cluster::objects::{HA_RULES, RULES_VERSION, field, items};
+use pvbook_converge::{AtArgument, Error, Json, Module, Observer, Plan, Pve, Result, Spec};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -125,10 +125,42 @@ impl Module for Rule {
             }
         }
         check_nodes(&pve, &observed).await?;
+        if observed.writes()
+            && let Some(rule) = observed.after()
+        {
+            check_one_rule_a_guest(&pve, &rule).await.at("resources")?;
+        }
         Ok(observed)
     }
 
     fn plan(&self, observed: Observed) -> Result<Plan> {
         observed.plan()
     }
+}
+
+/// PVE lets a guest be in only one enabled node affinity rule (pve-ha-manager, `check_single_resource_reference` in
+/// Rules/NodeAffinity.pm).
+async fn check_one_rule_a_guest(pve: &Pve<'_>, rule: &Json) -> Result<()> {
+    let chooses_nodes =
+        |rule: &Json| field(rule, "type") == "node-affinity" && field(rule, "disable") != "1";
+    if !chooses_nodes(rule) {
+        return Ok(());
+    }
+    let own_resources = items(rule, "resources");
+    for other in pve.objects(HA_RULES).await? {
+        let other_name = field(&other, HA_RULES.key);
+        if other_name == field(rule, HA_RULES.key) || !chooses_nodes(&other) {
+            continue;
+        }
+        if let Some(id) = items(&other, "resources")
+            .iter()
+            .find(|id| own_resources.contains(id))
+        {
+            let error = Error::failed(format!(
+                "{id} is already used in another node affinity rule, `{other_name}`"
+            ));
+            return Err(error.help("take it out of that rule first, or disable that rule"));
+        }
+    }
+    Ok(())
 }

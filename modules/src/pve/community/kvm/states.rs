@@ -1,6 +1,6 @@
 //! The states of `proxmox_kvm` that are about power.
 
-use pvbook_converge::{Effect, Error, Guest, Plan, PowerState, Result, Step};
+use pvbook_converge::{Effect, Error, Guest, Plan, PowerState, Result, Step, UNKNOWN};
 use pvbook_pve::Request;
 
 use super::{Kvm, State};
@@ -99,6 +99,10 @@ async fn hibernate(adapter: &Adapter<'_>, guest: &Guest) -> Result<Plan> {
     }
     let mut after = guest.clone();
     after.set("lock", Some("suspended".into()));
+    // PVE chooses where the memory goes, and notes what the VM ran as (qemu-server, `__snapshot_save_vmstate`).
+    for key in ["vmstate", "runningmachine", "runningcpu"] {
+        after.set(key, Some(UNKNOWN.into()));
+    }
     let request = Request::post(guest.path("/status/suspend")).param("todisk", 1);
     let step = power_step("hibernate the VM", guest, request, PowerState::Stopped)
         .effect(Effect::update_guest(after))

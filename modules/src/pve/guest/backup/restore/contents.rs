@@ -136,7 +136,13 @@ impl Contents {
             restored.sort_by_key(|(drive, _)| (drive.slot != "rootfs", drive.slot.len()));
         }
         for (drive, id) in restored {
-            let drive = names.copy(drive, &id, None)?;
+            let had_size = drive.props.get("size").is_some();
+            let mut drive = names.copy(drive, &id, None)?;
+            // Unlike a clone, a restore gives a cloud-init drive no size: it changes only the volume's name, and then
+            // measures all but CD-ROMs (qemu-server, `restore_update_config_line` and `update_disk_config`).
+            if !had_size && drive.is_cloud_init() {
+                drive.props.remove("size");
+            }
             after.set(&drive.slot, Some(drive.props.to_string()));
         }
         if kind == GuestKind::Vm {
