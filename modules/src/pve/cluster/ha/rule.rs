@@ -105,7 +105,7 @@ impl Module for Rule {
             "nodes": ranked(self.nodes.as_ref()), "type": kind, "resources": self.resources.as_ref().map(|_| &resources),
             "strict": self.strict, "affinity": self.affinity, "comment": self.comment,
             // PVE drops `disable=0` from an update, so the field is unset instead.
-            "disable": self.enabled.map(|enabled| if enabled { "" } else { "1" }),
+            "disable": self.enabled.map(|enabled| if enabled { json!("") } else { json!(1) }),
         });
         let mut object = RULE.object(&self.name, self.state, fields);
         object.required = match self.affinity {
