@@ -51,8 +51,9 @@ pub(super) fn routes(table: &mut Table) {
         .params(&zone)
         .params(&[kind.required()]);
     table
-        .add("GET /cluster/sdn/zones/{zone}", |c| read(c, &ZONE))
-        .needs(own, ALLOCATE);
+        .add("GET /cluster/sdn/zones/{zone}", |c| view_one(c, &ZONE))
+        .needs(own, ALLOCATE)
+        .params(&[views]);
     table
         .add("PUT /cluster/sdn/zones/{zone}", |c| update(c, &ZONE))
         .needs(own, ALLOCATE)
@@ -79,10 +80,12 @@ pub(super) fn routes(table: &mut Table) {
         .needs(own, ALLOCATE)
         .params(&vnet)
         .params(&[text("zone").required(), one_of("type", "vnet")]);
-    table.add("GET /cluster/sdn/vnets/{vnet}", |c| async move {
-        zone_of(&c, SEE)?;
-        read(c, &VNET).await
-    });
+    table
+        .add("GET /cluster/sdn/vnets/{vnet}", |c| async move {
+            zone_of(&c, SEE)?;
+            view_one(c, &VNET).await
+        })
+        .params(&[views]);
     table
         .add("PUT /cluster/sdn/vnets/{vnet}", |c| update(c, &VNET))
         .params(&vnet)
@@ -364,6 +367,17 @@ async fn view(call: Call, section: &Section) -> Outcome<Vec<Value>> {
         Some(row)
     });
     Ok(rows.collect())
+}
+
+/// One zone or vnet, as [`view`] lists it.
+async fn view_one(call: Call, section: &Section) -> Outcome<Value> {
+    if !call.flag("pending") && !call.flag("running") {
+        return read(call, section).await;
+    }
+    let id = call.text(section.key).to_owned();
+    let mut rows = view(call, section).await?.into_iter();
+    rows.find(|row| row[section.key] == id)
+        .ok_or_else(|| section.absent(&id))
 }
 
 fn zones_on<'a>(world: &'a World, node: &'a str) -> impl Iterator<Item = &'a String> {

@@ -121,7 +121,7 @@ impl Section {
             .map_or_else(|| Ok(call.text(self.key).to_owned()), |id| id(call))
     }
 
-    fn absent(&self, id: &str) -> Failure {
+    pub fn absent(&self, id: &str) -> Failure {
         Failure::died(self.missing.replace("{}", id))
     }
 
