@@ -37,7 +37,7 @@ fn pools_and_rules_end_as_under_the_collection() {
         - community.proxmox.proxmox_cluster_ha_resources: {name: '102', state: present, max_restart: 3}
         - name: rule
           community.proxmox.proxmox_cluster_ha_rules:
-            {name: home, state: present, type: node-affinity, resources: ['vm:101'], nodes: [pve1, 'pve2:2']}
+            {name: home, state: present, type: node-affinity, resources: ['vm:101'], nodes: [pve1, 'pve2:2'], strict: true}
         - name: forced
           community.proxmox.proxmox_cluster_ha_rules:
             {name: home, state: present, type: resource-affinity, resources: ['vm:102', 'vm:101'], affinity: negative, force: true}
