@@ -11,34 +11,37 @@ use crate::Backoff;
 use crate::Pve;
 use crate::{Error, ErrorKind, Json, Progress, Result, Scope, raw};
 
-/// A preflight check's read stands in for the task's own only this long.
-const PREFLIGHT_READ_LIFETIME: Duration = Duration::from_secs(10);
-
 impl Pve<'_> {
-    /// A GET of `path`, which may carry no query.
+    /// A GET of `path`, which may carry no query. A plan or a preflight check may have the answer already.
     pub(crate) async fn get(&self, path: &str) -> Result<Json> {
-        if self.task.is_preflight {
-            let known = self.cluster().preflight_reads.borrow().get(path).cloned();
-            if let Some((_, answer)) = known {
-                return Ok(answer);
-            }
-            let answer = self.send_read(&Request::get(path)).await?;
-            self.cluster()
-                .preflight_reads
-                .borrow_mut()
-                .insert(path.to_owned(), (Instant::now(), answer.clone()));
+        let recent = &self.cluster().recent_reads;
+        let key = format!("{path} {}", self.identity());
+        if let Some(answer) = self.recent_answer(&key) {
             return Ok(answer);
         }
-        let preflight_reads = self.cluster().preflight_reads.borrow_mut().remove(path);
-        match preflight_reads {
-            Some((read, answer))
-                if read.elapsed() < PREFLIGHT_READ_LIFETIME && !self.task.confirming.get() =>
-            {
-                self.task.from_preflight.set(true);
-                Ok(answer)
-            }
-            _ => self.send_read(&Request::get(path)).await,
+        // No later task may see an older answer than this one.
+        recent.borrow_mut().forget(&key);
+        let answer = self.send_read(&Request::get(path)).await?;
+        if self.task.is_preflight {
+            recent.borrow_mut().keep(&key, &answer, None);
+        } else if self.task.is_plan {
+            recent.borrow_mut().keep(&key, &answer, Some(self.task.id));
         }
+        Ok(answer)
+    }
+
+    fn recent_answer(&self, key: &str) -> Option<Json> {
+        let mut recent = self.cluster().recent_reads.borrow_mut();
+        if self.task.is_preflight {
+            return recent.peek(key);
+        }
+        if self.task.confirming.get() {
+            return None;
+        }
+        let answer = recent.reuse(key, self.task.id)?;
+        // A run looks again before it writes.
+        self.task.from_preflight.set(!self.task.is_plan);
+        Some(answer)
     }
 
     /// A GET with a query.

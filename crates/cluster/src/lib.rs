@@ -24,6 +24,7 @@ pub mod objects;
 pub mod pools;
 mod privileges;
 pub mod raw;
+mod recent;
 mod resource;
 mod scope;
 pub mod sdn;

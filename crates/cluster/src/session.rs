@@ -12,6 +12,7 @@ use tokio::time::Instant;
 use crate::cache::{Cache, Slot};
 use crate::forecast::Forecast;
 use crate::guest::{Directory, Placements, SearchedConfigs};
+use crate::recent::RecentReads;
 use crate::{
     Caller, Effect, Error, Json, Limits, PowerState, Result, Scope, TaskState, staged, task_results,
 };
@@ -29,8 +30,7 @@ pub struct Cluster {
     pub(crate) placements_before_preflight: RefCell<Placements>,
     pub(crate) cache: RefCell<Cache>,
     pub(crate) searched_configs: SearchedConfigs,
-    /// The preflight check's reads, each good for one more use until something is written.
-    pub(crate) preflight_reads: RefCell<HashMap<String, (Instant, Json)>>,
+    pub(crate) recent_reads: RefCell<RecentReads>,
     /// When each node was first seen offline.
     pub(crate) offline_since: RefCell<HashMap<NodeName, Instant>>,
     /// Nodes that SSH could not reach for a read that can do without it.
@@ -75,6 +75,7 @@ impl Cluster {
     }
 
     pub fn begin_preflight(&self) {
+        self.recent_reads.take();
         self.placements_before_preflight
             .replace(self.placements.borrow().clone());
     }
@@ -89,7 +90,7 @@ impl Cluster {
 
     /// From the first write on, the preflight check's reads may be out of date.
     pub fn drop_preflight_reads(&self) {
-        self.preflight_reads.take();
+        self.recent_reads.take();
     }
 
     /// Drops the shared reads within `scope`.

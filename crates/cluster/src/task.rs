@@ -117,6 +117,8 @@ pub struct TaskState {
     pub id: u64,
     /// Writes are held back, and their effects go into the forecast.
     pub is_forecast: bool,
+    /// The whole run is a plan, so none of its tasks writes.
+    pub is_plan: bool,
     /// This is the silent forecast ahead of a play.
     pub is_preflight: bool,
     /// When this round of observation began. A shared read that started later is as good as one's own.
@@ -146,6 +148,7 @@ impl TaskState {
         Self {
             id,
             is_forecast,
+            is_plan: false,
             is_preflight,
             since: Cell::new(Instant::now()),
             confirming: Cell::new(false),

@@ -29,11 +29,13 @@ pub struct Observer {
 impl Observer {
     pub(crate) fn new(run_state: Rc<RunState>, task: Task, is_preflight: bool) -> Self {
         let node_turn = run_state.node_queue.join(task.id);
+        let mut state = TaskState::new(task.id, task.mode != Mode::Apply, is_preflight, node_turn);
+        state.is_plan = task.mode == Mode::Plan && !is_preflight;
         Self {
             id_turn: run_state.id_queue.join(task.id),
             has_changed: Cell::new(false),
             run_state,
-            state: TaskState::new(task.id, task.mode != Mode::Apply, is_preflight, node_turn),
+            state,
             task,
             began: Instant::now(),
             least_task_seconds: Cell::new(0),
