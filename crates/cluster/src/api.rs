@@ -14,34 +14,17 @@ use crate::{Error, ErrorKind, Json, Progress, Result, Scope, raw};
 impl Pve<'_> {
     /// A GET of `path`, which may carry no query. A plan or a preflight check may have the answer already.
     pub(crate) async fn get(&self, path: &str) -> Result<Json> {
-        let recent = &self.cluster().recent_reads;
-        let key = format!("{path} {}", self.identity());
-        if let Some(answer) = self.recent_answer(&key) {
+        if let Some(answer) = self.recent_answer(path) {
             return Ok(answer);
         }
-        // No later task may see an older answer than this one.
-        recent.borrow_mut().forget(&key);
+        self.forget_answer(path);
         let answer = self.send_read(&Request::get(path)).await?;
         if self.task.is_preflight {
-            recent.borrow_mut().keep(&key, &answer, None);
+            self.keep_answer(path, &answer, None);
         } else if self.task.is_plan {
-            recent.borrow_mut().keep(&key, &answer, Some(self.task.id));
+            self.keep_answer(path, &answer, Some(self.task.id));
         }
         Ok(answer)
-    }
-
-    fn recent_answer(&self, key: &str) -> Option<Json> {
-        let mut recent = self.cluster().recent_reads.borrow_mut();
-        if self.task.is_preflight {
-            return recent.peek(key);
-        }
-        if self.task.confirming.get() {
-            return None;
-        }
-        let answer = recent.reuse(key, self.task.id)?;
-        // A run looks again before it writes.
-        self.task.from_preflight.set(!self.task.is_plan);
-        Some(answer)
     }
 
     /// A GET with a query.

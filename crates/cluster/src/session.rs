@@ -75,7 +75,7 @@ impl Cluster {
     }
 
     pub fn begin_preflight(&self) {
-        self.recent_reads.take();
+        self.recent_reads.borrow_mut().clear();
         self.placements_before_preflight
             .replace(self.placements.borrow().clone());
     }
@@ -90,7 +90,7 @@ impl Cluster {
 
     /// From the first write on, the preflight check's reads may be out of date.
     pub fn drop_preflight_reads(&self) {
-        self.recent_reads.take();
+        self.recent_reads.borrow_mut().clear();
     }
 
     /// Drops the shared reads within `scope`.

@@ -17,7 +17,7 @@ const FLEET: &str = "
 const VMS: usize = 50;
 
 #[test]
-fn a_vm_costs_seventeen_requests_and_an_unchanged_one_a_read_for_each_task() {
+fn a_vm_costs_seventeen_requests_and_an_unchanged_one_a_single_read() {
     let hosts: Vec<_> = (0..VMS)
         .map(|n| format!("vm{n}: {{pve_vmid: {}}}", 100 + n))
         .collect();
@@ -42,9 +42,47 @@ fn a_vm_costs_seventeen_requests_and_an_unchanged_one_a_read_for_each_task() {
         lab.sim.full_handshakes()
     );
     let (_, again) = lab.recording(|| lab.settled());
-    assert!(again.len() <= VMS * 4 + 5, "{}", again.len());
+    assert!(again.len() <= VMS + 12, "{}", again.len());
     let (_, planned) = lab.recording(|| lab.plan("--exit-code").success());
-    assert!(planned.len() <= VMS * 4 + 5, "{}", planned.len());
+    assert!(planned.len() <= VMS + 12, "{}", planned.len());
+}
+
+#[test]
+fn statuses_from_a_nodes_list_tell_paused_stopped_and_ha_guests_apart() {
+    let guests = (101..=120).map(|vmid| {
+        let state = match vmid {
+            118 => "running: false",
+            119 => "running: false, ha: stopped",
+            _ => "running: true",
+        };
+        format!("{{vmid: {vmid}, name: vm{vmid}, {state}, config: {{scsi0: 'ceph:4'}}}}")
+    });
+    let hosts = (101..=120).map(|vmid| format!("vm{vmid}: {{pve_vmid: {vmid}}}"));
+    let lab = Lab::new(&format!(
+        "guests: [{}]",
+        guests.collect::<Vec<_>>().join(", ")
+    ))
+    .hosts(&hosts.collect::<Vec<_>>().join(", "));
+    lab.apply(
+        "- {pve_api: {method: POST, path: /nodes/pve1/qemu/120/status/suspend}, run_once: true}",
+    )
+    .success();
+    assert!(lab.guest(120).paused);
+
+    lab.play("- vm_power: {state: started}");
+    let (plan, requests) = lab.recording(|| lab.plan("").success());
+    plan.says("3 to change");
+    let was_asked = |vmid: u32| {
+        let path = format!("/{vmid}/status/current");
+        requests.iter().any(|request| request.path.ends_with(&path))
+    };
+    assert!(was_asked(119) && !was_asked(117));
+
+    lab.run().success();
+    for vmid in 101..=120 {
+        let guest = lab.guest(vmid);
+        assert!(guest.running && !guest.paused, "{vmid}");
+    }
 }
 
 #[test]

@@ -53,6 +53,11 @@ impl Directory {
         self.named.keys().map(String::as_str)
     }
 
+    pub(super) fn count_on(&self, node: &NodeName) -> usize {
+        let places = self.places.values();
+        places.filter(|place| place.node == *node).count()
+    }
+
     /// The wanted guests of this kind, each with only its id and node.
     pub(super) fn select(&self, kind: GuestKind, is_wanted: impl Fn(Vmid) -> bool) -> Vec<Guest> {
         self.places

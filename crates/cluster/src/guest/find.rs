@@ -135,7 +135,7 @@ impl Pve<'_> {
                 guest.read_config(&reply)?
             }
             Reading::Status => {
-                let reply = self.get(&guest.path("/status/current")).await?;
+                let reply = self.status_reply(&guest).await?;
                 guest.read_status(&reply)?
             }
         };

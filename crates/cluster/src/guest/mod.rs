@@ -16,6 +16,7 @@ mod placement;
 mod power;
 mod selector;
 pub mod snapshots;
+mod statuses;
 mod tasks;
 
 pub(crate) use directory::Directory;
@@ -30,6 +31,7 @@ pub use power::{Power, PowerState};
 use pvbook_pve::{NodeName, Vmid, flag, number, text};
 pub use selector::Selector;
 use serde::Serialize;
+pub(crate) use statuses::NodeStatuses;
 pub use tasks::PveTask;
 
 use crate::{Error, Json, Pve, Result};

@@ -226,9 +226,29 @@ async fn guests(call: Call, kind: GuestKind) -> Outcome<Vec<Value>> {
         .values()
         .filter(|guest| guest.kind == kind && guest.node == call.node);
     let visible = here.filter(|guest| call.allows(&format!("/vms/{}", guest.vmid), &["VM.Audit"]));
-    Ok(call.sim.shuffled(
-        visible
-            .map(|guest| live_row(guest, world.version))
-            .collect(),
-    ))
+    let row = if call.flag("full") {
+        full_row
+    } else {
+        live_row
+    };
+    let rows = visible.map(|guest| row(guest, world.version));
+    Ok(call.sim.shuffled(rows.collect()))
+}
+
+/// As [`live_row`], with what a VM's QEMU process says of itself (qemu-server, `vmstatus` with `$full`).
+pub(super) fn full_row(guest: &Guest, version: Version) -> Value {
+    let mut row = live_row(guest, version);
+    if guest.kind == GuestKind::Qemu {
+        row["qmpstatus"] = json!(if guest.paused {
+            "paused"
+        } else {
+            guest.status()
+        });
+        // To back up a stopped VM, PVE starts a QEMU process that stays paused before its first instruction.
+        if !guest.running && guest.lock() == Some("backup") {
+            (row["status"], row["qmpstatus"]) = (json!("running"), json!("prelaunch"));
+            row["pid"] = json!(9_000);
+        }
+    }
+    row
 }

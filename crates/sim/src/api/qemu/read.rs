@@ -116,15 +116,7 @@ pub(in crate::api) async fn pending(call: Call) -> Outcome<Vec<Value>> {
 pub(in crate::api) async fn status(call: Call) -> Outcome<Value> {
     let world = call.sim.world();
     let vm = world.of_kind(call.kind, &call.node, call.vmid())?;
-    let mut row = nodes::live_row(vm, world.version);
-    if call.kind == GuestKind::Qemu {
-        row["qmpstatus"] = json!(if vm.paused { "paused" } else { vm.status() });
-        // To back up a stopped VM, PVE starts a QEMU process that stays paused before its first instruction.
-        if !vm.running && vm.lock() == Some("backup") {
-            (row["status"], row["qmpstatus"]) = (json!("running"), json!("prelaunch"));
-            row["pid"] = json!(9_000);
-        }
-    }
+    let mut row = nodes::full_row(vm, world.version);
     row["ha"] = if vm.is_ha_managed() {
         json!({ "managed": 1, "state": vm.ha_status() })
     } else {
