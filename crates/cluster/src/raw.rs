@@ -40,7 +40,13 @@ impl Resource for RawGet<'_> {
         if self.0.is_write() {
             return Err(crate::Error::invalid(format!("{} is not a read", self.0)));
         }
-        pve.send_read(self.0).await
+        let mut reply = pve.send_read(self.0).await?;
+        let rows = match &mut reply {
+            Json::Array(rows) => rows.as_mut_slice(),
+            row => std::slice::from_mut(row),
+        };
+        pve.mask_usage(&self.0.path, rows).await?;
+        Ok(reply)
     }
 }
 

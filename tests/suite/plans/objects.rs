@@ -124,3 +124,16 @@ fn a_guest_cannot_join_a_second_node_affinity_rule() {
     ]);
     check(&bench(WITH_DB), &playbook, "changed changed changed failed");
 }
+
+#[test]
+fn no_reader_promises_a_node_s_usage_after_a_guest_has_started() {
+    let playbook = play(&[
+        "vm_power: {state: started}",
+        "proxmox_node_info:",
+        "pve_api: {path: /nodes}",
+        "pve_api: {path: /nodes/pve1/status}",
+        "pve_api: {path: /nodes/pve1/storage}",
+    ]);
+    let trial = check(&bench(WITH_DB), &playbook, "changed ok ok ok ok");
+    assert_eq!(last_result(&trial)["data"][0]["used"], "(undetermined)");
+}

@@ -5,7 +5,7 @@ mod storages;
 mod tasks;
 
 pub(super) use nodes::SPEC as NODE_SPEC;
-use pvbook_converge::{AtArgument, Json, Pve, Result, UNKNOWN};
+use pvbook_converge::{AtArgument, Json, Pve, Result};
 use pvbook_pve::NodeName;
 pub(super) use storages::SPEC as STORAGE_SPEC;
 pub(super) use tasks::SPEC as TASK_SPEC;
@@ -22,14 +22,5 @@ async fn chosen_nodes(pve: &Pve<'_>, named: Option<&String>) -> Result<Vec<NodeN
 fn set(row: &mut Json, key: &str, value: impl Into<Json>) {
     if let Some(fields) = row.as_object_mut() {
         fields.insert(key.to_owned(), value.into());
-    }
-}
-
-/// Marks those of the figures that the row has as undetermined.
-fn forget(row: &mut Json, figures: &[&str]) {
-    for key in figures {
-        if let Some(figure) = row.get_mut(key) {
-            *figure = UNKNOWN.into();
-        }
     }
 }

@@ -2,19 +2,12 @@
 
 use pvbook_cluster::objects::field;
 use pvbook_cluster::raw::RawGet;
-use pvbook_cluster::status::UsageIsKnown;
 use pvbook_converge::{AtArgument, Module, Observer, Plan, Report, Result, Spec};
 use pvbook_pve::{Request, segment};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{forget, set};
-
-/// What a node's row, and its full status, say of the load on it.
-const USAGE: [&str; 3] = ["cpu", "mem", "disk"];
-const DETAILED_USAGE: [&str; 8] = [
-    "cpu", "idle", "wait", "loadavg", "memory", "swap", "ksm", "rootfs",
-];
+use super::set;
 
 pub static SPEC: Spec = Spec::pve::<NodeInfo>("node_info")
     .read_only()
@@ -48,21 +41,13 @@ impl Module for NodeInfo {
             nodes.retain(|row| row["node"] == only.as_str());
         }
         nodes.sort_by_key(|row| field(row, "node"));
-        let usage_is_known = pve.read(UsageIsKnown).await?;
         for row in &mut nodes {
             let is_online = field(row, "status") != "offline";
             set(row, "online", is_online);
-            if !usage_is_known {
-                forget(row, &USAGE);
-            }
             if is_online && self.details {
                 let node = segment(&field(row, "node"));
                 let get = |tail| Request::get(format!("/nodes/{node}/{tail}"));
-                let mut details = pve.read(RawGet(&get("status"))).await?;
-                if !usage_is_known {
-                    forget(&mut details, &DETAILED_USAGE);
-                }
-                set(row, "details", details);
+                set(row, "details", pve.read(RawGet(&get("status"))).await?);
                 set(row, "network", pve.read(RawGet(&get("network"))).await?);
             }
         }

@@ -1,7 +1,7 @@
 //! `storage_info`
 
 use pvbook_cluster::objects::{field, items};
-use pvbook_cluster::status::{UsageIsKnown, VolumeRows};
+use pvbook_cluster::status::VolumeRows;
 use pvbook_converge::{
     AtArgument, Json, Module, Observer, Plan, Pve, Report, Result, Spec, UNKNOWN,
 };
@@ -9,7 +9,7 @@ use pvbook_pve::{NodeName, flag};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{chosen_nodes, forget, set};
+use super::{chosen_nodes, set};
 use crate::pve::cluster::storage::STORAGE;
 
 pub static SPEC: Spec = Spec::pve::<StorageInfo>("storage_info")
@@ -65,8 +65,6 @@ impl StorageInfo {
             if is_active {
                 set(&mut row, "used_fraction", UNKNOWN);
             }
-        } else if is_active && !pve.read(UsageIsKnown).await? {
-            forget(&mut row, &["used", "avail", "used_fraction"]);
         }
         let mut definition = STORAGE.find(pve, &id).await?.unwrap_or_default();
         if !pve.storage_digest_is_known() {
