@@ -93,3 +93,22 @@ fn only_the_host_that_made_a_pool_says_that_it_did() {
         assert_eq!(says_created, task.status == "changed", "{}", task.result);
     }
 }
+
+#[test]
+fn a_copy_that_is_restored_beside_its_original_does_not_take_its_address() {
+    let cluster = "guests: [{vmid: 120, name: a, node: pve1, config: {scsi0: 'ceph:8', ipconfig0: 'ip=192.0.2.7/24'}}]";
+    let bench = bench(cluster, "b: {pve_vmid: 121}, a: {pve_vmid: 120}");
+    let playbook = play(&[
+        "{vm_backup: {storage: local, vmid: 120, name: a}, run_once: true, register: saved}",
+        "vm_destroy:",
+        "vm_restore: {archive: '{{ saved.archive }}', node: pve1}",
+        "vm_info:",
+    ]);
+    let statuses = "changed changed ok changed changed ok ok";
+    let ran = tasks(&check(&bench, &playbook, statuses).run);
+    let addresses: Vec<_> = ran
+        .values()
+        .map(|task| &task["result"]["config"]["ipconfig0"])
+        .collect();
+    assert_eq!(addresses[5..], ["ip=192.0.2.7/24", "ip=dhcp"]);
+}

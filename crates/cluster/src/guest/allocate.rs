@@ -120,11 +120,8 @@ impl Pve<'_> {
         if self.cluster().knows_inventory.replace(true) {
             return;
         }
-        for id in self.caller.var_of_every_host("pve_vmid") {
-            if let Ok(vmid) = serde_json::from_value::<Vmid>(id) {
-                self.cluster().asked_for.borrow_mut().insert(vmid);
-            }
-        }
+        let ids = self.inventory_ids();
+        self.cluster().asked_for.borrow_mut().extend(ids);
     }
 
     /// Whether the run has another use for the id, or a failed request with it may still take effect.

@@ -31,6 +31,24 @@ impl std::fmt::Display for Selector {
 }
 
 impl Pve<'_> {
+    /// Whether the play has several hosts, and the inventory gives this id to another host than the task's.
+    pub fn may_belong_to_peer(&self, vmid: Vmid) -> Result<bool> {
+        let hosts = self.caller.var("ansible_play_hosts_all")?;
+        let has_peers = hosts.is_some_and(|hosts| hosts.get(1).is_some());
+        if !has_peers || self.vmid_of_host()? == Some(vmid) {
+            return Ok(false);
+        }
+        Ok(self.inventory_ids().contains(&vmid))
+    }
+
+    /// The `pve_vmid` of every host that has one.
+    pub(super) fn inventory_ids(&self) -> Vec<Vmid> {
+        let values = self.caller.var_of_every_host("pve_vmid").into_iter();
+        values
+            .filter_map(|id| serde_json::from_value(id).ok())
+            .collect()
+    }
+
     /// Fills in what a task leaves out from `pve_vmid`, the inventory name and `pve_node`.
     pub fn selector(
         &self,

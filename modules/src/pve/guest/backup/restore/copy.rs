@@ -17,8 +17,13 @@ pub(super) struct Override {
 pub(super) async fn source_remains(pve: &Pve<'_>, archive: &str, copy: &Guest) -> Result<bool> {
     match owner_of(archive) {
         Some(source) if source == copy.vmid => Ok(false),
-        // One that cannot be read, as its node is down, may come back.
-        Some(source) => Ok(!matches!(pve.guest(source).await, Ok(Found::Absent))),
+        Some(source) => match pve.guest(source).await {
+            // Another host may be restoring the original in this very task. Which of the two is quicker must not
+            // decide whether they end up with one address.
+            Ok(Found::Absent) => pve.may_belong_to_peer(source),
+            // One that cannot be read, as its node is down, may come back.
+            _ => Ok(true),
+        },
         None => Ok(true),
     }
 }

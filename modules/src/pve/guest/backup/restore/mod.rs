@@ -80,7 +80,8 @@ pub(crate) struct Restore {
     /// The pool that a new guest joins.
     pub pool: Option<String>,
     /// Make it a copy that can run beside the original: new MAC addresses and, while the original exists, DHCP in
-    /// place of static addresses and no `onboot`. By default that is so when its id is not the original's.
+    /// place of static addresses and no `onboot`. By default that is so when its id is not the original's. In a
+    /// play of several hosts, the original also counts as existing if its id is another host's `pve_vmid`.
     pub unique: Option<bool>,
     /// Overwrite the guest if it exists, on every run. It must be stopped, and loses its disks and snapshots.
     #[serde(default)]
