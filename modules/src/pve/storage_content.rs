@@ -101,10 +101,7 @@ impl StorageContent {
 
     /// Names the physical file.
     pub fn title(&self, name: &str) -> String {
-        match self.sole_node() {
-            Some(node) => format!("{} on {node}", self.volid(name)),
-            None => self.volid(name),
-        }
+        file_title(&self.storage, &self.volid(name))
     }
 
     /// The node whose guests alone can use its files, unless the storage is shared.
@@ -117,10 +114,7 @@ impl StorageContent {
     }
 
     pub fn path(&self, tail: &str) -> String {
-        format!(
-            "/nodes/{}/storage/{}{tail}",
-            self.storage.node, self.storage.id
-        )
+        api_path(&self.storage, tail)
     }
 
     pub fn files(&self) -> Volumes<'_> {
@@ -171,13 +165,30 @@ impl StorageContent {
     }
 
     pub fn remove(&self, name: &str) -> Step {
-        let volid = self.volid(name);
-        let request = Request::delete(self.path(&format!("/content/{}", segment(&volid))));
-        let effect = Effect::remove_volume(&self.storage, &volid);
-        Step::api(self.label("remove", name), request, effect)
-            .exclusive(self.title(name))
-            .requires(self.storage.acl(), "Datastore.Allocate")
+        remove_file(&self.storage, &self.volid(name))
     }
+}
+
+fn api_path(storage: &Storage, tail: &str) -> String {
+    format!("/nodes/{}/storage/{}{tail}", storage.node, storage.id)
+}
+
+/// Names the physical file: its id, and its node unless the storage is shared.
+pub(crate) fn file_title(storage: &Storage, volid: &str) -> String {
+    if storage.shared {
+        volid.to_owned()
+    } else {
+        format!("{volid} on {}", storage.node)
+    }
+}
+
+pub(crate) fn remove_file(storage: &Storage, volid: &str) -> Step {
+    let request = Request::delete(api_path(storage, &format!("/content/{}", segment(volid))));
+    let title = file_title(storage, volid);
+    let effect = Effect::remove_volume(storage, volid);
+    Step::api(format!("remove {title}"), request, effect)
+        .exclusive(title)
+        .requires(storage.acl(), "Datastore.Allocate")
 }
 
 /// A file's size for a task's result.

@@ -2,6 +2,7 @@
 
 mod delivery;
 mod restarts;
+mod snippet_removal;
 mod snippets;
 mod vendor_edits;
 

@@ -115,10 +115,10 @@ pub fn end_state(state: &State) -> BTreeMap<String, String> {
     facts
 }
 
-/// The end state, and how many images and backups the storage `local` holds.
+/// The end state, and how many images, backups and snippets the storage `local` holds.
 fn with_files(lab: &Lab) -> BTreeMap<String, String> {
     let mut facts = end_state(&lab.sim.state());
-    for content in ["iso", "vztmpl", "import", "backup"] {
+    for content in ["iso", "vztmpl", "import", "backup", "snippets"] {
         let file = lab.sim.file_path("pve1", &format!("local:{content}/any"));
         let count = file.and_then(|file| Some(std::fs::read_dir(file.parent()?).ok()?.count()));
         facts.insert(

@@ -9,7 +9,7 @@ use crate::plans::trial::{Reach, STORAGES};
 pub const GENERATORS: &[Generator] = &[
     Generator::new("pve_storage", pve_storage),
     Generator::new("storage_file", storage_file),
-    Generator::new("snippet_upload", |draft| snippet_upload(draft).into()),
+    Generator::new("snippet_upload", upload_or_remove_snippet),
     Generator::new("vm_template", vm_template).since("8.4"),
     Generator::new("storage_info", storage_info),
 ];
@@ -129,6 +129,17 @@ pub fn snippet_upload(draft: &Draft) -> Value {
     let volid = draft.name(Kind::Snippet);
     draft.set(Kind::Snippet, volid, true);
     snippet(draft, volid)
+}
+
+fn upload_or_remove_snippet(draft: &Draft) -> Call {
+    let volid = draft.name(Kind::Snippet);
+    let mut args = snippet(draft, volid);
+    if draft.removes(Kind::Snippet, volid) {
+        args["content"] = Value::Null;
+        args["state"] = "absent".into();
+        args["force"] = draft.maybe(20, &[true]).into();
+    }
+    args.into()
 }
 
 /// Only through the API: the other way runs `qm` on a node, which the simulator cannot.

@@ -15,6 +15,7 @@ use super::drive::Drive;
 use super::power::Verb;
 use super::{NAME, NODE, VMID};
 use crate::pve::guest::cloud_init::isos::Leftovers;
+use crate::pve::guest::cloud_init::snippet_removal::OwnSnippets;
 use crate::pve::guest::common::{
     GuestSelector, Search, check_no_other_user, check_unprotected, follow_up, volumes,
     wait_for_ha_manager,
@@ -35,7 +36,8 @@ pub(super) static CT_SPEC: Spec = Spec::pve::<CtDestroy>("ct_destroy")
 /// It takes both the name and the id; for a VM that pvbook made, the name is enough. An id from the live inventory
 /// does not count. These are refused: a VM with `protection`, a running one without `stop`, one with detached disks
 /// without `detached_disks`, and one whose disk another VM uses. Its snapshots, firewall, grants, pool membership and
-/// its HA, backup and replication entries go with it, as do the ISOs of `cloudinit_iso`. The plan lists them.
+/// its HA, backup and replication entries go with it, as do the ISOs of `cloudinit_iso` and the snippets that `vm`
+/// wrote for it. The plan lists them.
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct VmDestroy {
     #[serde(flatten)]
@@ -73,8 +75,8 @@ pub(crate) struct CtDestroy {
 pub(crate) enum Observed {
     Absent(Report),
     Running(Guest),
-    /// Its cloud-init ISOs go first: once the VM is gone, nothing says where they are.
-    WithIsos(Guest, Leftovers),
+    /// Its cloud-init ISOs and snippets go first: once the VM is gone, nothing says where they are.
+    WithFiles(Guest, Leftovers, OwnSnippets),
     Stopped {
         guest: Guest,
         storages: Vec<Storage>,
@@ -189,7 +191,7 @@ impl VmDestroy {
             }
             return Ok(Observed::Running(guest));
         }
-        // The ISOs are removed without regard to the lock, and what goes with the guest is listed only once, so
+        // Its files are removed without regard to the lock, and what goes with the guest is listed only once, so
         // neither may begin while a task is changing the guest.
         if !self.drops_memory(&guest)
             && let Some(wait) = pve.blocking_lock(&guest).await?
@@ -197,8 +199,9 @@ impl VmDestroy {
             return Err(wait.into());
         }
         let isos = Leftovers::all(pve, &guest).await?;
-        if !isos.is_empty() {
-            return Ok(Observed::WithIsos(guest, isos));
+        let snippets = OwnSnippets::find(pve, &guest).await?;
+        if !isos.is_empty() || !snippets.is_empty() {
+            return Ok(Observed::WithFiles(guest, isos, snippets));
         }
         let storages = storages_of(pve, &guest).await?;
         let mut losses = losses::disks(&guest, &unreferenced)?;
@@ -208,7 +211,7 @@ impl VmDestroy {
             storages,
             unreferenced,
             losses,
-            warnings: isos.warnings,
+            warnings: [isos.warnings, snippets.warnings].concat(),
         })
     }
 
@@ -259,7 +262,9 @@ impl Module for VmDestroy {
         let change = match observed {
             Observed::Absent(report) => return Ok(report.into()),
             Observed::Running(guest) => stop(&guest)?,
-            Observed::WithIsos(guest, isos) => isos.removal(Report::about(guest.subject())),
+            Observed::WithFiles(guest, isos, snippets) => {
+                snippets.add_removal(isos.removal(Report::about(guest.subject())))
+            }
             Observed::Stopped {
                 guest,
                 storages,
