@@ -6,6 +6,7 @@
 mod changes;
 mod constructed;
 pub mod export;
+mod fleets;
 mod graph;
 mod layers;
 mod live;

@@ -185,6 +185,11 @@ impl Pve<'_> {
         self.read(Grants(Some(path))).await
     }
 
+    /// The grants on all paths, as far as PVE lists them to the login.
+    pub(crate) async fn all_grants(&self) -> Result<Vec<Grant>> {
+        self.read(Grants(None)).await
+    }
+
     /// The grants that PVE would drop with this object, in a fixed order.
     pub async fn grants_lost_with(&self, object: &ObjectId) -> Result<Vec<Grant>> {
         if !can_take_grants_along(object) {

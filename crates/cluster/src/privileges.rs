@@ -75,6 +75,22 @@ impl Pve<'_> {
         Ok(is_held)
     }
 
+    /// A path at or below `top` on which the login really lacks this privilege, if PVE shows one.
+    pub(crate) async fn lacks_below(&self, top: &str, privilege: &str) -> Result<Option<String>> {
+        let permissions = self.shared(PERMISSIONS, &[]).await?;
+        let below = format!("{top}/");
+        if !granted(&permissions, &below, privilege) {
+            return Ok(Some(top.to_owned()));
+        }
+        let mut paths = permissions
+            .as_object()
+            .into_iter()
+            .flat_map(|all| all.keys());
+        let is_denied =
+            |path: &&String| path.starts_with(&below) && !granted(&permissions, path, privilege);
+        Ok(paths.find(is_denied).cloned())
+    }
+
     /// The ACL path of the pool that a plan has put the guest at `path` into. The guest has that pool's grants too.
     fn joined_pool(&self, path: &str) -> Option<String> {
         let vmid: Vmid = path.strip_prefix("/vms/")?.parse().ok()?;

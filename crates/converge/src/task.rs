@@ -45,6 +45,12 @@ pub trait TaskContext {
     /// Whether the task has this guest's id from the live inventory, rather than from something that the user wrote.
     fn is_live_vmid(&self, vmid: Vmid) -> bool;
 
+    /// Whether an inventory source lists this host, so that its absence from a later run means that it was removed.
+    fn is_lasting_host(&self, name: &str) -> bool;
+
+    /// Whether the task, as it is written, means one guest for each host: it has no loop, no `run_once` and no fixed name.
+    fn has_a_guest_per_host(&self) -> bool;
+
     /// How to reach the machine that the task runs on, after delegation, with become and environment.
     fn target(&self) -> Result<Target>;
 

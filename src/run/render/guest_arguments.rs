@@ -20,6 +20,8 @@ pub struct GuestArguments {
     name: Option<Node>,
     /// The loop's variable and its items.
     looping: Option<(Arc<str>, Node)>,
+    /// The guest's name is no template, so it is the same on every host.
+    pub has_fixed_name: bool,
 }
 
 impl GuestArguments {
@@ -29,22 +31,16 @@ impl GuestArguments {
         };
         let vmid = args.named.get("vmid").or(args.spread.last()).cloned();
         let goes_by_name = vmid.is_none() && spec.collections.contains(&"community.proxmox");
-        let name = if goes_by_name {
-            args.named
-                .get("hostname")
-                .or(args.named.get("name"))
-                .cloned()
-        } else {
-            None
-        };
+        let name = args.named.get("hostname").or(args.named.get("name"));
         let looping = task
             .looping
             .as_ref()
             .map(|looping| (looping.var.clone(), looping.items.clone()));
         Self {
             vmid,
-            name,
+            name: name.filter(|_| goes_by_name).cloned(),
             looping,
+            has_fixed_name: name.is_some_and(Node::is_literal),
         }
     }
 

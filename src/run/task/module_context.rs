@@ -117,6 +117,18 @@ impl TaskContext for ModuleContext {
             .is_live_vmid(&self.iteration.eval.view, vmid)
     }
 
+    fn is_lasting_host(&self, name: &str) -> bool {
+        let inventory = self.iteration.eval.view.run.inventory.borrow();
+        inventory.is_lasting_host(name)
+    }
+
+    fn has_a_guest_per_host(&self) -> bool {
+        let Iteration { eval, guest, .. } = &self.iteration;
+        let runs_once = !matches!(eval.flag(&self.context.run_once), Ok(None | Some(false)));
+        // Only a loop, of the task or of an include around it, has local variables.
+        !guest.has_fixed_name && !runs_once && eval.view.locals.is_none()
+    }
+
     fn target(&self) -> converge::Result<Target> {
         let target = || connection::target(&self.iteration, &self.context);
         // The task's `environment` may come from a secret.

@@ -12,7 +12,7 @@ use super::is_placeholder;
 use super::listing::ListedGuest;
 use crate::catalog::entries;
 use crate::{ErrorKind, Json, Result};
-use crate::{Guest, GuestKind, Pve};
+use crate::{Guest, GuestKind, Pve, Subject};
 
 #[derive(Clone)]
 pub(crate) struct Place {
@@ -33,6 +33,8 @@ pub(crate) struct Directory {
     under_ha: BTreeSet<Vmid>,
     pools: HashMap<Vmid, String>,
     pub(super) name_checks: NameChecks,
+    /// The guests that tasks of this run have found to be their own.
+    pub(super) described: BTreeSet<Vmid>,
 }
 
 impl Directory {
@@ -56,6 +58,19 @@ impl Directory {
     pub(super) fn count_on(&self, node: &NodeName) -> usize {
         let places = self.places.values();
         places.filter(|place| place.node == *node).count()
+    }
+
+    /// Every guest, by the best name that is known for it.
+    pub(super) fn subjects(&self) -> Vec<Subject> {
+        let subject = |(vmid, place): (&Vmid, &Place)| {
+            let name = place.name.as_ref().or(place.lagging_name.as_ref());
+            Subject {
+                vmid: *vmid,
+                name: name.cloned().unwrap_or_default(),
+                node: place.node.clone(),
+            }
+        };
+        self.places.iter().map(subject).collect()
     }
 
     /// The wanted guests of this kind, each with only its id and node.
@@ -174,6 +189,7 @@ impl Directory {
             );
         }
         fresh.name_checks = std::mem::take(&mut self.name_checks);
+        fresh.described = std::mem::take(&mut self.described);
         *self = fresh;
         Ok(())
     }

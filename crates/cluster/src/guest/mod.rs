@@ -4,6 +4,7 @@ mod agent;
 mod allocate;
 mod directory;
 mod find;
+pub mod fleet;
 mod foreseen;
 pub mod ha_nodes;
 mod holders;
@@ -44,7 +45,7 @@ pub struct Subject {
     pub node: NodeName,
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub enum GuestKind {
     #[default]
     Vm,

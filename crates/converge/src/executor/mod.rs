@@ -2,6 +2,7 @@
 
 mod apply;
 mod clusters;
+mod fleets;
 pub(crate) mod interim;
 mod preflight;
 mod recover;
