@@ -47,6 +47,28 @@ impl Context {
         self.text("vmid").parse().unwrap_or_default()
     }
 
+    pub fn check_unused(&self, vmid: u32) -> Outcome {
+        match self.sim.world().guests.get(&vmid) {
+            Some(other) => die(format!(
+                "{} {vmid} already exists on node '{}'",
+                other.kind.noun(),
+                other.node
+            )),
+            None => Ok(()),
+        }
+    }
+
+    /// The end of a destroy: the guest's grants and configuration go, and with `purge` its place in backup jobs.
+    pub fn remove_destroyed_guest(&self) {
+        let (mut world, vmid) = (self.sim.world_mut(), self.vmid());
+        let path = format!("/vms/{vmid}");
+        world.access.acl.retain(|entry| entry.path != path);
+        if self.flag("purge") {
+            world.objects.purge_from_backup_jobs(vmid);
+        }
+        world.remove_guest(vmid);
+    }
+
     pub fn allows(&self, path: &str, any_of: &[&str]) -> bool {
         self.sim.world().allows_any(&self.caller, path, any_of)
     }

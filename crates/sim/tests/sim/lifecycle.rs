@@ -145,3 +145,23 @@ fn a_disk_moves_and_a_snapshot_rolls_back() {
     );
     assert!(pve.state().strays().is_empty());
 }
+
+#[test]
+fn a_restore_renews_only_the_ids_that_the_archive_has() {
+    let pve = Pve::instant("");
+    pve.done("POST 9000/clone newid=100");
+    let original = "serial=abc,uuid=00000000-0000-0000-0000-000000000001";
+    pve.edit_config(100, "smbios1", Some(original)).unwrap();
+    pve.edit_config(100, "vmgenid", Some("0")).unwrap();
+    pve.done("POST /nodes/pve1/vzdump vmid=100 storage=local");
+    let backups = pve.ok("GET /nodes/pve1/storage/local/content content=backup");
+    let archive = backups[0]["volid"].as_str().unwrap();
+    pve.done(&format!(
+        "POST /nodes/pve1/qemu vmid=101 archive={archive} unique=1"
+    ));
+    let copy = pve.guest(101).config;
+    assert_eq!(copy.get("vmgenid"), Some("0"));
+    let smbios = copy.get("smbios1").unwrap();
+    assert!(smbios.starts_with("serial=abc,uuid="), "{smbios}");
+    assert!(!smbios.ends_with("-000000000001"), "{smbios}");
+}

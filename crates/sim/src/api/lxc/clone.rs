@@ -1,6 +1,5 @@
 //! Cloning a container. The source is locked and the new id claimed before the task starts.
 
-use super::check_unused;
 use crate::api::call::{Call, Context};
 use crate::api::qemu::permits::{check_bridge, check_pool, may_allocate};
 use crate::api::route::{Permission, Table};
@@ -128,7 +127,7 @@ async fn start(call: Call) -> Outcome<String> {
     check_destination(&call)?;
     drop(call.job().lock_vm(call.vmid()).await?);
     let (source, newid) = (call.unlocked_vm()?, new_id(&call));
-    check_unused(&call, newid)?;
+    call.check_unused(newid)?;
     let (config, full) = check_source(&call, &source)?;
     // Both locks stay if the worker never starts, or is killed.
     call.edit_vm(|source| source.config.set("lock", "disk"))?;

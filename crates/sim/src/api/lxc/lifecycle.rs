@@ -1,6 +1,6 @@
 //! Creating a container, making it a template, and destroying it.
 
-use super::{check_unused, permits, power, restore, update};
+use super::{permits, power, restore, update};
 use crate::api::call::{Call, Context};
 use crate::api::power::{Stop, start_in_new_task};
 use crate::api::qemu::VM;
@@ -91,7 +91,7 @@ fn check_create(call: &Context) -> Outcome<Config> {
     if call.flag("ha-managed") {
         call.require("/", &["Sys.Console"])?;
     }
-    check_unused(call, call.vmid())?;
+    call.check_unused(call.vmid())?;
     check_pool(call)?;
     may_allocate(call, "vmid")?;
     let start: Config = unprivileged
@@ -299,15 +299,7 @@ async fn destroy(call: Call) -> Outcome<String> {
         for volid in volumes {
             job.free(&volid).await?;
         }
-        let mut world = call.sim.world_mut();
-        world
-            .access
-            .acl
-            .retain(|entry| entry.path != format!("/vms/{vmid}"));
-        if call.flag("purge") {
-            world.objects.purge_from_backup_jobs(vmid);
-        }
-        world.remove_guest(vmid);
+        call.remove_destroyed_guest();
         Ok(())
     })
 }

@@ -12,10 +12,10 @@ mod update;
 
 use serde_json::{Value, json};
 
-use super::call::{Call, Context};
+use super::call::Call;
 use super::qemu::{VM, read, snapshot};
 use super::route::Table;
-use crate::error::{Outcome, die};
+use crate::error::Outcome;
 use crate::schema::{boolean, formats, formatted, text};
 use crate::world::network;
 
@@ -121,15 +121,4 @@ async fn interfaces(call: Call) -> Outcome<Value> {
         .into_iter()
         .map(render)
         .collect())
-}
-
-fn check_unused(call: &Context, vmid: u32) -> Outcome {
-    match call.sim.world().guests.get(&vmid) {
-        Some(other) => die(format!(
-            "{} {vmid} already exists on node '{}'",
-            other.kind.noun(),
-            other.node
-        )),
-        None => Ok(()),
-    }
 }

@@ -1,6 +1,6 @@
 //! Restoring a container from a backup, as a new one or over an old one.
 
-use super::{check_unused, permits, update};
+use super::{permits, update};
 use crate::api::backup::{self, Archive};
 use crate::api::call::{Call, Context};
 use crate::api::qemu::permits::{check_bridge, check_pool, may_allocate};
@@ -28,7 +28,7 @@ fn check(call: &Context, settings: &Config) -> Outcome<Option<Guest>> {
     call.sim.world().check_quorum()?;
     let (vmid, old) = (call.vmid(), call.vm().ok().filter(|_| call.flag("force")));
     match &old {
-        None => check_unused(call, vmid)?,
+        None => call.check_unused(vmid)?,
         Some(old) if old.running => return die("can't overwrite running container"),
         Some(old) => old.check_protection(&format!("unable to restore CT {vmid}"))?,
     }

@@ -7,7 +7,7 @@ use crate::error::{Failure, Outcome, die};
 use crate::runtime::{Job, Lock};
 use crate::schema::{boolean, formats, formatted, int, one_of, text, vmid};
 use crate::world::property::{self, Drive};
-use crate::world::{NewVolume, storage_of};
+use crate::world::{NewVolume, World, storage_of};
 use crate::{Config, Guest, GuestKind};
 
 pub(super) fn routes(table: &mut Table) {
@@ -225,19 +225,8 @@ fn first_config(call: &Context, source: &Source) -> Config {
     {
         config.set(key, world.nic_with_mac(value, true));
     }
-    let mut smbios = property::parse(config.get("smbios1").unwrap_or_default(), "");
-    smbios.set("uuid", property::uuid(&mut world.random));
-    config.set(
-        "smbios1",
-        smbios
-            .iter()
-            .map(|(key, value)| format!("{key}={value}"))
-            .collect::<Vec<_>>()
-            .join(","),
-    );
-    if config.get("vmgenid").is_some_and(|id| id != "0") {
-        config.set("vmgenid", property::uuid(&mut world.random));
-    }
+    renew_smbios_uuid(&mut world, &mut config);
+    renew_generation_id(&mut world, &mut config);
     let copy_of = format!(
         "Copy-of-VM-{}",
         source.config.get("name").unwrap_or(call.text("vmid"))
@@ -342,4 +331,21 @@ async fn clone_drive(
         (false, false) => job.work(0.0).await?,
     }
     Ok(drive)
+}
+
+pub(super) fn renew_smbios_uuid(world: &mut World, config: &mut Config) {
+    let mut smbios = property::parse(config.get("smbios1").unwrap_or_default(), "");
+    smbios.set("uuid", property::uuid(&mut world.random));
+    let fields: Vec<_> = smbios
+        .iter()
+        .map(|(key, value)| format!("{key}={value}"))
+        .collect();
+    config.set("smbios1", fields.join(","));
+}
+
+/// A VM that has no generation id, or has turned it off, stays so.
+pub(super) fn renew_generation_id(world: &mut World, config: &mut Config) {
+    if config.get("vmgenid").is_some_and(|id| id != "0") {
+        config.set("vmgenid", property::uuid(&mut world.random));
+    }
 }

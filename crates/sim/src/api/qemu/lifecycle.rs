@@ -84,19 +84,9 @@ async fn create(call: Call) -> Outcome<String> {
 }
 
 fn claim(call: &Context) -> Outcome {
-    let (mut world, vmid) = (call.sim.world_mut(), call.vmid());
-    if let Some(other) = world.guests.get(&vmid) {
-        let kind = if other.kind == GuestKind::Lxc {
-            "CT"
-        } else {
-            "VM"
-        };
-        return die(format!(
-            "{kind} {vmid} already exists on node '{}'",
-            other.node
-        ));
-    }
-    world.insert_guest(Guest::new(
+    let vmid = call.vmid();
+    call.check_unused(vmid)?;
+    call.sim.world_mut().insert_guest(Guest::new(
         vmid,
         GuestKind::Qemu,
         &call.node,
@@ -267,15 +257,7 @@ async fn destroy(call: Call) -> Outcome<String> {
         if call.flag("purge") {
             job.log(format!("purging VM {vmid} from related configurations.."));
         }
-        let mut world = call.sim.world_mut();
-        world
-            .access
-            .acl
-            .retain(|entry| entry.path != format!("/vms/{vmid}"));
-        if call.flag("purge") {
-            world.objects.purge_from_backup_jobs(vmid);
-        }
-        world.remove_guest(vmid);
+        call.remove_destroyed_guest();
         Ok(())
     })
 }

@@ -1,12 +1,13 @@
 //! Restoring a VM from a backup, as a new one or over an old one.
 
+use super::clone::{renew_generation_id, renew_smbios_uuid};
 use super::{drives, permits};
 use crate::api::backup::{self, Archive};
 use crate::api::call::{Call, Context};
 use crate::api::power;
 use crate::error::{Failure, Outcome, die, reject};
 use crate::runtime::Job;
-use crate::world::property::{self, slot};
+use crate::world::property::slot;
 use crate::world::{NewVolume, storage_of, volume_owner};
 use crate::{Config, Guest, GuestKind};
 
@@ -37,28 +38,21 @@ fn check(call: &Context) -> Outcome<Config> {
 }
 
 fn claim(call: &Context) -> Outcome {
-    let (mut world, vmid) = (call.sim.world_mut(), call.vmid());
-    match world.guests.get(&vmid) {
+    let vmid = call.vmid();
+    match call.sim.world().guests.get(&vmid) {
         Some(old) if old.kind == GuestKind::Qemu && old.node == call.node && call.flag("force") => {
             old.check_lock()?
         }
-        Some(other) => {
-            let kind = if other.kind == GuestKind::Lxc {
-                "CT"
-            } else {
-                "VM"
-            };
-            return die(format!(
-                "{kind} {vmid} already exists on node '{}'",
-                other.node
-            ));
-        }
-        None => world.insert_guest(Guest::new(
+        _ => call.check_unused(vmid)?,
+    }
+    let mut world = call.sim.world_mut();
+    if !world.guests.contains_key(&vmid) {
+        world.insert_guest(Guest::new(
             vmid,
             GuestKind::Qemu,
             &call.node,
             Config::default(),
-        )),
+        ));
     }
     world.guest_mut(vmid)?.config.set("lock", "create");
     Ok(())
@@ -120,7 +114,6 @@ async fn unpack(call: &Context, job: &Job, settings: Config) -> Outcome {
         job.discard(&created).await;
         return Err(failure);
     }
-    config.retain(|key, _| key != "vmgenid" && !(key == "smbios1" && call.flag("unique")));
     for (key, value) in config
         .clone()
         .iter()
@@ -133,8 +126,11 @@ async fn unpack(call: &Context, job: &Job, settings: Config) -> Outcome {
                 .nic_with_mac(value, call.flag("unique")),
         );
     }
-    config.set("vmgenid", property::uuid(&mut call.sim.world_mut().random));
-    call.sim.world_mut().add_identity(&mut config);
+    // A restore renews the ids that the archive has, and adds none (qemu-server, `restore_update_config_line`).
+    if call.flag("unique") && config.has("smbios1") {
+        renew_smbios_uuid(&mut call.sim.world_mut(), &mut config);
+    }
+    renew_generation_id(&mut call.sim.world_mut(), &mut config);
     call.edit_vm(|vm| {
         vm.config = config.iter().chain(&settings).collect();
         (vm.files, vm.behaviour) = (files, behaviour);
