@@ -9,6 +9,8 @@ pub struct Wait {
     pub deadline: Deadline,
     pub help: Option<String>,
     pub interval: Option<Duration>,
+    /// See [`Wait::noting_timeout_as`].
+    pub timeout_note: Option<&'static str>,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -26,6 +28,7 @@ impl Wait {
             deadline: Deadline::Lock,
             help: None,
             interval: None,
+            timeout_note: None,
         }
     }
 
@@ -43,6 +46,13 @@ impl Wait {
     /// Looks at a fixed interval instead of backing off.
     pub fn every(mut self, interval: Duration) -> Self {
         self.interval = Some(interval);
+        self
+    }
+
+    /// The deadline does not fail the task. The failure's message is pinned under `key`, and the module observes
+    /// again, so that it can undo its work first.
+    pub fn noting_timeout_as(mut self, key: &'static str) -> Self {
+        self.timeout_note = Some(key);
         self
     }
 

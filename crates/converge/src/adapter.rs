@@ -3,7 +3,7 @@
 use pvbook_pve::Vmid;
 
 use crate::module::AnyModule;
-use crate::{Json, Module, Observer, Plan, Report, Result};
+use crate::{Json, Module, Observer, Plan, Report, Result, Step};
 
 impl Observer {
     /// From here on a guest is named by arguments alone: `pve_vmid`, `pve_node` and the inventory name play no part.
@@ -50,6 +50,32 @@ impl Plan {
             }),
             wait @ Self::Wait(_) => wait,
         }
+    }
+
+    pub fn map_steps(mut self, edit: impl FnMut(Step) -> Step) -> Self {
+        if let Self::Change(change) = &mut self {
+            change.steps = change.steps.drain(..).map(edit).collect();
+        }
+        self
+    }
+
+    /// For another module's change that is only a means to this task's end: it shows no diffs, is about the guest
+    /// of `report`, and does not end the task.
+    pub fn into_preparation(mut self, report: Report) -> Self {
+        if let Self::Change(change) = &mut self {
+            change.diffs.clear();
+            change.finish = None;
+            change.report = report;
+        }
+        self
+    }
+}
+
+impl Step {
+    /// For a task that may need the same write twice. Under one label, the second would count as a repetition.
+    pub fn relabel(mut self, label: impl Into<String>) -> Self {
+        self.label = label.into();
+        self
     }
 }
 

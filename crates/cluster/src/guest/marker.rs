@@ -64,6 +64,8 @@ impl Marker {
     pub const STALE_PROCESS: &str = "boot";
     /// The slot of a cloud-init ISO that PVE has appended to the boot order, until it is taken out again.
     pub const APPENDED: &str = "appended";
+    /// The id of the VM for whose rebuild this one makes the new disks.
+    pub const SPARE: &str = "spare";
 
     pub fn new(vmid: Vmid) -> Self {
         Self {
@@ -200,6 +202,11 @@ impl Guest {
     pub fn is_made_by_pvbook(&self) -> Result<bool> {
         let marker = Description::of(self)?.marker;
         Ok(marker.is_some_and(|marker| marker.made))
+    }
+
+    /// Whether it exists only for the length of another VM's rebuild.
+    pub fn is_spare(&self) -> bool {
+        Description::of(self).is_ok_and(|description| description.field(Marker::SPARE).is_some())
     }
 
     /// Whether it is new, and has not been confirmed as the only guest of its name.

@@ -274,6 +274,11 @@ impl<'a> ModuleCall<'a> {
                 "timed out after {spent:.0?} waiting for {}",
                 wait.what
             ));
+            if let Some(key) = wait.timeout_note {
+                observer.pin(key, || Ok(error.message().into()))?;
+                self.waiting = None;
+                return Ok(());
+            }
             let error = error.with("elapsed", spent.as_secs());
             return Err(match (wait.help, setting) {
                 (Some(help), _) => error.help(help),
@@ -384,6 +389,9 @@ impl<'a> ModuleCall<'a> {
     pub fn note_fates(&mut self, step: &Step) {
         for effect in &step.effects {
             let fate = match effect {
+                Effect::CreateGuest(guest) | Effect::DestroyGuest(guest) if guest.is_spare() => {
+                    continue;
+                }
                 Effect::CreateGuest(guest) => (guest.vmid, Fate::Created),
                 Effect::DestroyGuest(guest) => (guest.vmid, Fate::Destroyed),
                 _ => continue,

@@ -183,7 +183,8 @@ impl Guest {
         self.config.memory_mib().saturating_mul(1 << 20)
     }
 
-    pub(crate) fn boot_disk_size(&self) -> u64 {
+    /// The disks that it may boot from, in their order.
+    pub(super) fn boot_disks(&self) -> impl Iterator<Item = Drive> {
         let mut keys = self.config.boot_order();
         keys.extend(
             self.config
@@ -192,12 +193,14 @@ impl Guest {
                 .chain(["rootfs"])
                 .map(String::from),
         );
-        let drives = keys
-            .iter()
-            .filter_map(|key| self.config.get(key))
-            .map(Drive::parse);
-        drives
+        keys.into_iter()
+            .filter_map(|key| self.config.get(&key))
+            .map(Drive::parse)
             .filter(|drive| !drive.is_cdrom())
+    }
+
+    pub(crate) fn boot_disk_size(&self) -> u64 {
+        self.boot_disks()
             .find_map(|drive| drive.size())
             .unwrap_or(0)
     }
@@ -304,6 +307,7 @@ impl World {
 
     /// Boots the guest's operating system, which reads whatever its cloud-init drive or a NoCloud ISO holds now.
     pub fn boot(&mut self, files: &Files, vmid: u32, now: Option<Instant>) -> Outcome {
+        let last_instance_id = self.load_system(vmid)?;
         let guest = self.guest(vmid)?;
         let blind =
             guest.config.get("bios") == Some("ovmf") && !guest.behaviour.sees_ide_under_ovmf;
@@ -326,14 +330,9 @@ impl World {
                 super::nocloud::read(&path)
             })
         });
-        let last = guest
-            .boots
-            .iter()
-            .rev()
-            .find_map(|boot| boot.cloud_init.as_ref());
         let first_boot = cloud_init
             .as_ref()
-            .is_some_and(|image| last.is_none_or(|last| last.instance_id != image.instance_id));
+            .is_some_and(|image| last_instance_id.as_ref() != Some(&image.instance_id));
         let lease = guest.lease.unwrap_or_else(|| self.free_lease(vmid));
         self.leases.insert(lease, vmid);
         let guest = self.guest_mut(vmid)?;

@@ -11,6 +11,7 @@ mod objects;
 pub(crate) mod property;
 pub(crate) mod sshd;
 mod stats;
+mod system_disk;
 mod volumes;
 
 use std::collections::BTreeMap;

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::system_disk::System;
 use super::{CloudInitImage, World, cloudinit, unix_time};
 use crate::error::{Failure, Outcome, die};
 use crate::{GuestKind, StorageKind, StorageSpec};
@@ -23,6 +24,9 @@ pub struct Volume {
     /// What a cloud-init drive holds; `None` while it is empty.
     pub cloud_init: Option<CloudInitImage>,
     pub(crate) created: u64,
+    /// The operating system on a disk that has left a VM's boot slot, until a VM boots from it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) system: Option<Box<System>>,
 }
 
 const DISK_PREFIXES: [&str; 4] = ["vm", "base", "subvol", "basevol"];
@@ -304,6 +308,7 @@ impl World {
             base,
             cloud_init: None,
             created: unix_time(),
+            system: None,
         };
         self.volumes.insert(storage.shelf(node) + name, volume);
         Ok(())

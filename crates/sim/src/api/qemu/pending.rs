@@ -46,6 +46,11 @@ pub(super) fn detach(world: &mut World, vmid: u32, drive: &Drive, destroy: bool)
 
 /// Puts one pending change into effect.
 fn commit(world: &mut World, vmid: u32, key: &str) -> Outcome {
+    let vm = world.guest(vmid)?;
+    let file_in = |config: &Config| Some(Drive::parse(config.get(key)?).file);
+    if property::is_drive(key) && file_in(&vm.config) != file_in(&vm.pending) {
+        world.store_system(vmid, key)?;
+    }
     let vm = world.guest_mut(vmid)?;
     let (new, destroy) = (
         vm.pending.remove(key),

@@ -1,5 +1,7 @@
 //! Giving a disk to another VM of the same node: `move_disk` with `target-vmid`.
 
+use super::pending;
+use crate::StorageKind;
 use crate::api::call::{Call, Context};
 use crate::error::{Outcome, die, reject};
 use crate::world::property::{self, Drive};
@@ -44,6 +46,7 @@ fn check(call: &Context) -> Outcome<Drive> {
         .snapshots
         .values()
         .flat_map(|snapshot| snapshot.config.drives());
+    let kind = || Some(world.storage_holding(&drive.file).ok()?.kind);
     if target.config.has(target_key) {
         die(format!(
             "Target disk key '{target_key}' is already in use for VM '{target_id}'"
@@ -54,8 +57,12 @@ fn check(call: &Context) -> Outcome<Drive> {
         die(format!("Volume '{}' not managed by PVE", drive.file))
     } else if in_snapshots.any(|(_, held)| held.file == drive.file) {
         die("Can't move disk used by a snapshot to another VM")
+    } else if matches!(kind(), Some(StorageKind::Zfs | StorageKind::Iscsi)) {
+        die("Storage does not support moving of this disk to another VM")
     } else if source.running && property::is_drive(key) {
         die("Cannot move disk to another VM while the source VM is running - detach first")
+    } else if !target.replicated_to.is_empty() && kind() != Some(StorageKind::Zfspool) {
+        die("Cannot move disk to a replicated VM. Storage does not support replication!")
     } else {
         Ok(drive)
     }
@@ -64,17 +71,21 @@ fn check(call: &Context) -> Outcome<Drive> {
 /// Renames the volume, and takes it out of the source's config and boot order.
 fn release(call: &Context, drive: &Drive) -> Outcome<String> {
     let (key, mut world) = (call.text("disk"), call.sim.world_mut());
+    world.store_system(call.vmid(), key)?;
     let old = world.existing_volume(&call.node, &drive.file)?.clone();
     let renamed = NewVolume {
         format: Some(old.format),
+        // A linked volume stays linked (pve-storage, each plugin's `rename_volume`).
+        linked_to: old.base,
         ..NewVolume::disk(target(call).0, old.size)
     };
-    let volid = world.create_volume(
-        &call.node,
-        storage_of(&drive.file).unwrap_or_default(),
-        &renamed,
-    )?;
+    let storage = storage_of(&drive.file).unwrap_or_default();
+    world.storage_on(&call.node, storage)?;
     world.remove_volume(&call.node, &drive.file);
+    let volid = world.create_volume(&call.node, storage, &renamed)?;
+    if let Some(volume) = world.volume_mut(&call.node, &volid) {
+        volume.system = old.system;
+    }
     let config = &mut world.guest_mut(call.vmid())?.config;
     config.remove(key);
     let (gone, order): (Vec<_>, Vec<_>) = config
@@ -127,19 +138,17 @@ pub(super) fn reassign(call: &Call) -> Outcome<String> {
         job.work(call.sim.durations.config).await?;
         let (key, mut world) = (target(&call).1, call.sim.world_mut());
         drive.set_size(world.existing_volume(&call.node, &drive.file)?.size);
-        let value = if property::is_drive(key) {
-            drive.to_string()
-        } else {
-            drive.file
-        };
         let vm = world.guest_mut(target_id)?;
-        let waits = vm.running && (key.starts_with("ide") || key.starts_with("sata"));
-        if waits {
-            &mut vm.pending
-        } else {
-            &mut vm.config
+        if !property::is_drive(key) {
+            vm.config.set(key, drive.file);
+            return Ok(());
         }
-        .set(key, value);
-        Ok(())
+        // A disk reaches a slot as in any update of the config.
+        vm.pending.set(key, drive.to_string());
+        if vm.running {
+            pending::hotplug(&mut world, &call.sim.files, target_id, &[key.to_owned()])
+        } else {
+            pending::apply_all(&mut world, &call.sim.files, target_id)
+        }
     })
 }
