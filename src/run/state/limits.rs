@@ -6,9 +6,13 @@ use std::rc::Rc;
 use super::reporter::TaskReporter;
 use crate::schedule::{GateId, Gates, LaneId};
 
+/// How many PVE tasks a plan works on at once. Each one under way takes memory, and more would only queue for the API.
+const FORECASTS_AT_ONCE: usize = 256;
+
 pub struct Limits {
     gates: Gates,
     forks: GateId,
+    forecasts: GateId,
     /// By step.
     throttles: HashMap<usize, GateId>,
     hosts: HashMap<String, GateId>,
@@ -20,9 +24,11 @@ impl Limits {
     pub fn new(forks: usize) -> Self {
         let mut gates = Gates::default();
         let forks = gates.add(forks);
+        let forecasts = gates.add(FORECASTS_AT_ONCE);
         Self {
             gates,
             forks,
+            forecasts,
             throttles: HashMap::new(),
             hosts: HashMap::new(),
             new_requests: HashMap::new(),
@@ -31,6 +37,10 @@ impl Limits {
 
     pub fn forks_gate(&self) -> GateId {
         self.forks
+    }
+
+    pub fn forecasts_gate(&self) -> GateId {
+        self.forecasts
     }
 
     /// The gate of a step's `throttle`. The first host to reach the step sets its size.
@@ -85,6 +95,7 @@ impl Limits {
             // A request lists the host's gate last.
             let (limit, what) = match self.gates.first_full(&gates) {
                 Some(gate) if gate == self.forks => ("forks", "a free fork"),
+                Some(gate) if gate == self.forecasts => ("", "other hosts to be planned"),
                 gate if gate.as_ref() == gates.last() => {
                     ("host_limit", "other tasks on the same host")
                 }

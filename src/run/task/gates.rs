@@ -3,6 +3,8 @@
 use std::pin::pin;
 use std::task::Poll;
 
+use pvbook_converge::Mode;
+
 use super::call::TaskCall;
 use crate::playbook::Strategy;
 use crate::run::render::iteration::Iteration;
@@ -43,6 +45,8 @@ pub fn needed_gates(
     }
     if is_linear || on_host {
         gates.push(limits.forks_gate());
+    } else if call.engine().options.mode != Mode::Apply {
+        gates.push(limits.forecasts_gate());
     }
     gates.push(host_gate);
     Ok(HeldGates {

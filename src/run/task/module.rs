@@ -51,7 +51,8 @@ pub async fn run_module(
         .await?;
         // Rendered only now, so that under `throttle` a lookup sees what the host before has done.
         let tried = match render_request(call, spec, args, iteration) {
-            Ok(request) => execute(call, request, iteration).await,
+            // Boxed, so that a call which still waits for its gates is small.
+            Ok(request) => Box::pin(execute(call, request, iteration)).await,
             Err(stop) => Err(stop),
         };
         match tried {

@@ -30,6 +30,20 @@ fn automatic_ids_go_to_the_hosts_in_their_order() {
 }
 
 #[test]
+fn hosts_keep_their_order_when_there_are_more_than_a_plan_takes_at_once() {
+    let hosts: Vec<_> = (100..400).map(|id| format!("h{id}: {{}}")).collect();
+    let bench = bench("{}", &hosts.join(", "));
+    let playbook = with_graph(&["vm_create: {node: pve1}", "vm_config: {cores: 2}"]);
+    let plan = bench.plan(&playbook);
+    let planned = plan.tasks();
+    assert_eq!(planned.len(), 600);
+    for task in planned {
+        assert_eq!(task.status, "changed");
+        assert_eq!(format!("h{}", task.result["vmid"]), task.host);
+    }
+}
+
+#[test]
 fn a_host_that_is_late_gets_the_node_that_it_would_get_on_time() {
     let bench = bench("{}", "a: {pve_vmid: 120}, b: {pve_vmid: 121}");
     let playbook = with_graph(&[

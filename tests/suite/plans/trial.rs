@@ -96,6 +96,11 @@ impl Bench {
         }
     }
 
+    pub fn plan(&self, playbook: &str) -> Ran {
+        self.project.write("site.yml", playbook);
+        self.embedded("plan").run()
+    }
+
     pub fn plan_and_run(&self, playbook: &str) -> Trial {
         self.project.write("site.yml", playbook);
         let vmids_before = self.vmids();
