@@ -9,6 +9,7 @@ pub use host::commands::{ansible_fallback, check_unpolled, in_background, librar
 use pvbook_converge::Spec;
 
 static FAMILIES: &[&[&Spec]] = &[
+    pve::composite::SPECS,
     pve::guest::SPECS,
     pve::cloudinit::SPECS,
     pve::storage::SPECS,

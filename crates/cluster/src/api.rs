@@ -14,7 +14,7 @@ use crate::{Error, ErrorKind, Json, Progress, Result, Scope, raw};
 impl Pve<'_> {
     /// A GET of `path`, which may carry no query. A plan or a preflight check may have the answer already.
     pub(crate) async fn get(&self, path: &str) -> Result<Json> {
-        if let Some(answer) = self.recent_answer(path) {
+        if let Some(answer) = self.answer_at_hand(path) {
             return Ok(answer);
         }
         self.forget_answer(path);
@@ -24,7 +24,18 @@ impl Pve<'_> {
         } else if self.task.is_plan {
             self.keep_answer(path, &answer, Some(self.task.id));
         }
+        self.task.round_reads.keep(path, &answer);
         Ok(answer)
+    }
+
+    /// The answer for `path` that this round, or else a plan or a preflight check, has had already.
+    pub(crate) fn answer_at_hand(&self, path: &str) -> Option<Json> {
+        if let Some(answer) = self.task.round_reads.get(path) {
+            return Some(answer);
+        }
+        let answer = self.recent_answer(path)?;
+        self.task.round_reads.keep(path, &answer);
+        Some(answer)
     }
 
     /// A GET with a query.

@@ -12,7 +12,7 @@ use pvbook_pve::Vmid;
 use pvbook_remote::{Output, Pool, Target};
 use tokio::time::Instant;
 
-use crate::{Error, Json, Result, Scope, Turn, Unknowns};
+use crate::{Error, Json, Result, RoundReads, Scope, Turn, Unknowns};
 
 /// The executor's side of a task.
 pub trait Caller {
@@ -134,6 +134,7 @@ pub struct TaskState {
     /// Another module is planning for this task, whose id and name may come from a guest that was found.
     pub delegating: Cell<bool>,
     pub history: RefCell<History>,
+    pub round_reads: RoundReads,
     /// The call's place among the hosts that may choose a node.
     pub node_turn: Turn,
     /// Lasts as long as the task, however that ends.
@@ -157,6 +158,7 @@ impl TaskState {
             by_arguments: Cell::new(false),
             delegating: Cell::new(false),
             history: RefCell::default(),
+            round_reads: RoundReads::default(),
             node_turn,
             life: Rc::new(()),
             touched: RefCell::default(),

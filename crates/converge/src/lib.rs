@@ -14,6 +14,7 @@ mod permits;
 mod plan;
 mod reach;
 mod spec;
+mod stages;
 mod step;
 mod task;
 
@@ -30,5 +31,6 @@ pub use pvbook_cluster::{
 };
 pub use reach::is_unverifiable_host_key;
 pub use spec::{ArgProblem, Kind, KnownArgs, Param, Spec, boolean};
+pub use stages::{Halt, Stages};
 pub use step::Step;
 pub use task::{Mode, Task, TaskContext};

@@ -9,7 +9,7 @@ use pvbook_cluster::{Caller, Session, TaskState, Turn};
 use tokio::time::Instant;
 
 use crate::executor::RunState;
-use crate::{Done, Error, Json, Map, Mode, Progress, Result, Task};
+use crate::{Done, Error, Json, Map, Mode, Progress, Report, Result, Task};
 
 /// Everything that `observe` may do. Scripts are in `reach`, and the cluster is behind [`Observer::pve`].
 pub struct Observer {
@@ -23,6 +23,8 @@ pub struct Observer {
     /// Seconds that a PVE task gets even if `pve_task_timeout` is less.
     pub(crate) least_task_seconds: Cell<u32>,
     pub(crate) session: RefCell<Option<Rc<Session>>>,
+    /// The result of each [stage](crate::Stages) that has converged, by its name.
+    pub(crate) finished_stages: RefCell<Vec<(String, Report)>>,
     notes: RefCell<HashMap<String, Json>>,
 }
 
@@ -40,6 +42,7 @@ impl Observer {
             began: Instant::now(),
             least_task_seconds: Cell::new(0),
             session: RefCell::default(),
+            finished_stages: RefCell::default(),
             notes: RefCell::default(),
         }
     }

@@ -64,9 +64,10 @@ impl Outcome {
 
     pub(crate) fn of_report(mut report: Report, changed: bool) -> Self {
         let changed = report.changed.unwrap_or(changed);
+        let for_now = report.for_now.unwrap_or_default();
         let status = match report.failure {
             Some(message) => {
-                report.values.insert("msg".into(), message.into());
+                report.values.insert("msg".into(), (*message).into());
                 Status::Failed
             }
             None if report
@@ -85,8 +86,8 @@ impl Outcome {
                 .into_iter()
                 .map(|diff| (report.subject.clone(), diff))
                 .collect(),
-            warnings: report.warnings,
-            left_undone: report.left_undone,
+            warnings: [for_now.warnings, report.warnings].concat(),
+            left_undone: report.left_undone || for_now.left_undone,
             ..Self::new(status, changed, report.values)
         }
     }

@@ -18,10 +18,19 @@ pub struct Report {
     pub(crate) values: Map,
     pub(crate) warnings: Vec<String>,
     pub(crate) left_undone: bool,
+    /// Boxed, as few reports have any.
+    pub(crate) for_now: Option<Box<ForNow>>,
     pub(crate) diffs: Vec<Diff>,
-    pub(crate) failure: Option<String>,
+    pub(crate) failure: Option<Box<str>>,
     pub(crate) changed: Option<bool>,
     pub(crate) subject: Option<Subject>,
+}
+
+/// Warnings about the guest's present state, which a later [stage](crate::Stages) of the task may end.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct ForNow {
+    pub warnings: Vec<String>,
+    pub left_undone: bool,
 }
 
 impl Report {
@@ -62,6 +71,20 @@ impl Report {
         self.warn(format!("unfinished: {warning}"))
     }
 
+    /// As [`Report::warn`], for what every look at the guest reports while it lasts, such as a pending reboot. In a
+    /// task of several stages, only the last look counts.
+    pub fn warn_for_now(mut self, warning: impl Into<String>) -> Self {
+        let for_now = self.for_now.get_or_insert_default();
+        for_now.warnings.push(warning.into());
+        self
+    }
+
+    /// As [`Report::leave_undone`], in the way of [`Report::warn_for_now`].
+    pub fn leave_undone_for_now(mut self, warning: impl std::fmt::Display) -> Self {
+        self.for_now.get_or_insert_default().left_undone = true;
+        self.warn_for_now(format!("unfinished: {warning}"))
+    }
+
     pub fn warn_all(mut self, warnings: impl IntoIterator<Item = String>) -> Self {
         self.warnings.extend(warnings);
         self
@@ -75,7 +98,7 @@ impl Report {
 
     /// Fails the task and keeps the values, as for a command that exits non-zero.
     pub fn fail(mut self, message: impl Into<String>) -> Self {
-        self.failure = Some(message.into());
+        self.failure = Some(message.into().into());
         self
     }
 

@@ -58,6 +58,18 @@ pub(crate) fn stored_name(name: &str) -> String {
     )
 }
 
+/// The node's storages that take `content`: the shared ones, then `local`, then the others.
+pub(crate) async fn best_first(
+    pve: &Pve<'_>,
+    node: &NodeName,
+    content: &str,
+) -> Result<Vec<Storage>> {
+    let mut fitting = pve.storages(node).await?;
+    fitting.retain(|storage| storage.content.iter().any(|held| held == content));
+    fitting.sort_by_key(|storage| (!storage.shared, storage.id != "local", storage.id.clone()));
+    Ok(fitting)
+}
+
 #[derive(Debug, Clone)]
 pub(crate) struct StorageContent {
     pub storage: Storage,
@@ -79,11 +91,8 @@ impl StorageContent {
         id: Option<&str>,
         content: Content,
     ) -> Result<Self> {
-        let mut fitting = pve.storages(node).await?;
-        fitting.retain(|storage| storage.content.iter().any(|held| held == content.word()));
-        let best = fitting
-            .iter()
-            .min_by_key(|storage| (!storage.shared, storage.id != "local", &storage.id));
+        let fitting = best_first(pve, node, content.word()).await?;
+        let best = fitting.first();
         // With none, the error for `local` gives the command that enables the content type there.
         Self::open(
             pve,

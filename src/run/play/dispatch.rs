@@ -21,7 +21,7 @@ use crate::schedule::{Event, Job, LaneId, Pace, Part, StepResult};
 const STEPS_PER_TURN: usize = 512;
 
 /// The modules that make a guest, and choose its node if that is `auto`.
-const PLACING_MODULES: &[&str] = &["vm_clone", "vm_create", "ct_clone", "ct_create"];
+const PLACING_MODULES: &[&str] = &["vm", "ct", "vm_clone", "vm_create", "ct_clone", "ct_create"];
 
 /// The modules that move a guest, and choose its node if they are given `away_from`.
 const MIGRATING_MODULES: &[&str] = &["vm_migrate", "ct_migrate"];

@@ -12,7 +12,9 @@ use crate::vars::Level;
 pub fn mark_facts_unknown(call: &TaskCall, spec: &Spec, iteration: &Iteration) {
     if spec.name != "vm_wait" {
         mark_unknown(&call.task, &mut call.pending.borrow_mut());
-    } else if matches!(iteration.eval.view.given("ansible_host"), Ok(None)) {
+    }
+    let finds_address = matches!(spec.name, "vm" | "ct" | "vm_wait");
+    if finds_address && matches!(iteration.eval.view.given("ansible_host"), Ok(None)) {
         call.write(iteration, Level::Fact, "ansible_host".into(), None);
     }
 }

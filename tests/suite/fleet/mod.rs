@@ -12,3 +12,4 @@ mod requests;
 mod rewrites;
 pub mod rollout;
 mod settings;
+mod vm;

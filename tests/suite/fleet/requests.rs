@@ -1,5 +1,6 @@
 //! What a rollout costs in requests and connections. Counts are stable where times are not; `benches/` has the times.
 
+use std::collections::BTreeSet;
 use std::io::{BufRead, BufReader, Write, copy};
 use std::net::{TcpListener, TcpStream};
 use std::sync::mpsc;
@@ -45,6 +46,46 @@ fn a_vm_costs_seventeen_requests_and_an_unchanged_one_a_single_read() {
     assert!(again.len() <= VMS + 12, "{}", again.len());
     let (_, planned) = lab.recording(|| lab.plan("--exit-code").success());
     assert!(planned.len() <= VMS + 12, "{}", planned.len());
+}
+
+/// The requests to make three VMs, and to run again. Polls of tasks and of a booting guest's agent vary with
+/// the machine's speed, so repeats of those are left out.
+fn costs(tasks: &str) -> [usize; 2] {
+    let lab = Lab::new("").numbered(3);
+    lab.play(tasks);
+    let runs = [
+        lab.recording(|| lab.run().success()),
+        lab.recording(|| lab.run().success()),
+    ];
+    assert_eq!(runs[1].0.changed(), 0);
+    runs.map(|(_, requests)| {
+        let is_poll = |path: &&str| path.contains("/tasks/") || path.contains("/agent/");
+        let paths = requests.iter().map(|request| request.path.as_str());
+        let (polls, others): (Vec<_>, Vec<_>) = paths.partition(is_poll);
+        others.len() + BTreeSet::from_iter(polls).len()
+    })
+}
+
+#[test]
+fn vm_costs_fewer_requests_than_the_tasks_that_it_stands_for() {
+    let separate = costs(
+        r##"
+        - snippet_upload: {storage: cephfs, filename: v.yml, content: "#cloud-config\npackages: [git]\n"}
+        - vm_clone: {template: debian-12, cores: 2, cicustom: {vendor: "cephfs:snippets/v.yml"}}
+        - disk_resize: {disk: scsi0, size: 10G}
+        - cloudinit_regen:
+        - vm_power: {state: started}
+        - vm_power: {state: rebooted, only_if_needed: true}
+        - vm_wait: {for: cloud_init}
+        "##,
+    );
+    let whole = costs(
+        "- vm: {template: debian-12, cores: 2, disks: {scsi0: {size: 10G}}, \
+         vendor_data: {packages: [git]}, allow: [reboot]}",
+    );
+    println!("{whole:?} requests against {separate:?}");
+    let is_fewer = whole.iter().zip(separate).all(|(one, other)| *one < other);
+    assert!(is_fewer, "{whole:?} against {separate:?}");
 }
 
 #[test]

@@ -74,6 +74,38 @@ fn guests_that_a_release_made_rerun_with_no_change_and_their_state_stays_whole()
 }
 
 #[test]
+fn guests_that_a_release_made_are_unchanged_by_an_equivalent_vm_task() {
+    let site = r##"
+        - hosts: all
+          gather_facts: false
+          vars_files: [vault.yml]
+          tasks:
+            - vm:
+                template: debian-12
+                pool: web
+                description: Web tier
+                ciuser: admin
+                cipassword: "{{ admin_password }}"
+                ipconfig0: { ip: dhcp }
+                disks: { scsi0: { size: 10G } }
+                vendor_data: "#cloud-config\npackages: [nginx]\n"
+                allow: [reboot]
+    "##;
+    let project = stored_by("38ce86b").with("site.yml", site);
+    let ran = project
+        .json(&format!("run {PLAYBOOK} --sim-state state.json"))
+        .success();
+    assert_eq!(
+        (ran.changed(), ran.events("warning").len()),
+        (0, 0),
+        "{ran}"
+    );
+    for (host, way) in [("web1", "snippet"), ("web2", "iso")] {
+        assert_eq!(ran.task(host, "vm").result["cloud_init"], way);
+    }
+}
+
+#[test]
 fn a_marker_of_a_release_still_says_that_pvbook_made_the_guest() {
     let project = stored_by("38ce86b");
     let destroy =

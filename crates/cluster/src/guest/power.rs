@@ -30,6 +30,8 @@ pub struct Power {
     pub paused: bool,
     /// Changes whenever the guest is really restarted.
     pub pid: Option<u64>,
+    /// Seconds since that process began.
+    pub uptime: u64,
     pub ha_managed: bool,
     /// The HA manager's state for the guest, unless that is `started` or `stopped`; `queued` before it has one.
     pub ha_busy: Option<String>,
@@ -67,6 +69,7 @@ impl Power {
                 .get("pid")
                 .and_then(number)
                 .filter(|_| !only_for_backup),
+            uptime: number(&reply["uptime"]).unwrap_or_default(),
             ha_managed,
             ha_busy: (ha_managed && !matches!(ha_state, "started" | "stopped"))
                 .then(|| ha_state.to_owned()),
@@ -84,6 +87,7 @@ impl Power {
             running: state != PowerState::Stopped,
             paused: state == PowerState::Paused,
             pid: None,
+            uptime: 0,
             ha_managed: self.ha_managed,
             ha_busy: None,
             foreseen: true,

@@ -18,7 +18,15 @@ const LEAST_ASKED: usize = 5;
 const LEAST_SHARE: usize = 10;
 
 /// What a status is read for. The list has much more, such as each disk's counters.
-const FIELDS: [&str; 6] = ["status", "qmpstatus", "pid", "name", "lock", "template"];
+const FIELDS: [&str; 7] = [
+    "status",
+    "qmpstatus",
+    "pid",
+    "uptime",
+    "name",
+    "lock",
+    "template",
+];
 
 /// How much a node has been asked for since the last write.
 pub(crate) struct NodeStatuses {
@@ -45,12 +53,13 @@ impl Pve<'_> {
     /// The reply of `status/current`, or at least its [`FIELDS`] and `ha`.
     pub(super) async fn status_reply(&self, guest: &Guest) -> Result<Json> {
         let path = guest.path("/status/current");
-        if let Some(reply) = self.recent_answer(&path) {
+        if let Some(reply) = self.answer_at_hand(&path) {
             return Ok(reply);
         }
         if guest.kind == GuestKind::Vm {
             Box::pin(self.list_statuses_if_worthwhile(&guest.node)).await?;
             if let Some(reply) = self.recent_answer(&listed_key(guest)) {
+                self.task.round_reads.keep(&path, &reply);
                 return Ok(reply);
             }
             self.forget_answer(&listed_key(guest));

@@ -155,6 +155,20 @@ impl Pve<'_> {
         })
     }
 
+    /// Fails unless the login on the node could put a file at `path`, making its directory if need be.
+    pub async fn check_may_write_node_file(&self, node: &NodeName, path: &str) -> Result<()> {
+        if self.caller.simulated_path(node.as_str(), path).is_some() {
+            return Ok(());
+        }
+        let script = Script::new(format!(
+            "d=$(dirname {}); while [ ! -e \"$d\" ]; do d=$(dirname \"$d\"); done\n\
+             [ -w \"$d\" ] || {{ echo \"$(id -un) may not write to $d\" >&2; exit 1; }}",
+            quote(path)
+        ));
+        let output = self.if_reachable(node, self.read_on_node(node, &script));
+        succeeded(&format!("write {path} on {node}"), output.await?).map(drop)
+    }
+
     pub(crate) async fn write_node_file(
         &self,
         node: &NodeName,

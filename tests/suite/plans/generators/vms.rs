@@ -7,6 +7,7 @@ use crate::fleet::lab::{KEY_A, KEY_B};
 use crate::plans::draft::{Call, Draft, Guest, Kind};
 
 pub const GENERATORS: &[Generator] = &[
+    Generator::new("vm", whole_vm),
     Generator::new("vm_clone", clone),
     Generator::new("vm_config", config),
     Generator::new("vm_create", create),
@@ -82,6 +83,52 @@ fn clone(draft: &Draft) -> Call {
     }
     args["pool"] = draft.mention(Kind::Pool).into();
     draft.placed(draft.new_guest(Kind::Vm), args)
+}
+
+/// Makes a VM, or describes one that other tasks have made and changed.
+fn whole_vm(draft: &Draft) -> Call {
+    let guest = Guest {
+        kind: Kind::Vm,
+        name: draft.name(Kind::Vm),
+    };
+    let mut args = settings(draft);
+    args["template"] = "debian-12".into();
+    args["storage"] = draft.maybe(30, &["ceph", "local-lvm"]).into();
+    args["pool"] = draft.mention(Kind::Pool).into();
+    args["scsi0"] = Value::Null;
+    args["disks"] = guests::some_of(
+        draft,
+        45,
+        json!({
+            "scsi0": {"size": draft.pick(&["10G", "20G", "20G"]), "discard": draft.maybe(30, &["on"])},
+            "scsi2": {"size": draft.pick(&["4G", "8G", "8G"]), "storage": draft.pick(&["ceph", "local-lvm"])},
+        }),
+    );
+    if draft.chance(60) {
+        args["cicustom"] = Value::Null;
+        args["vendor_data"] = draft.pick(&[
+            json!({"packages": ["git"]}),
+            json!({"packages": ["curl"]}),
+            json!({"bootcmd": ["date"]}),
+            json!(""),
+        ]);
+        args["user_data"] = draft.maybe(10, &[json!({"hostname": "one"})]).into();
+        args["cloud_init"] = draft.maybe(35, &["iso", "iso", "snippet"]).into();
+        args["cloud_init_storage"] = draft.maybe(25, &["local", "cephfs"]).into();
+    }
+    let state = draft.pick(&[
+        "started", "started", "started", "started", "stopped", "absent",
+    ]);
+    args["state"] = state.into();
+    args["ha"] = draft.maybe(30, &[true, true, false]).into();
+    args["allow"] = draft
+        .maybe(50, &[["reboot"]])
+        .map(|allow| json!(allow))
+        .into();
+    args["wait"] = draft.maybe(20, &[false]).into();
+    draft.set(Kind::Vm, guest.name, state != "absent");
+    draft.set(Kind::Running, guest.name, state == "started");
+    draft.placed(guest, args)
 }
 
 fn create(draft: &Draft) -> Call {

@@ -111,6 +111,27 @@ fn cloud_init(sim: &Sim, vm: &Guest, options: &[&str]) -> (ExecResult, Instant) 
     )
 }
 
+/// The record of this boot's stages, each of which has the uptime at which it `finished` (cloud-init: cmd/main.py,
+/// `status_wrapper`). A guest in which cloud-init does not run has none.
+fn status_file(vm: &Guest, finished: bool) -> Option<String> {
+    if vm.received().is_none() || vm.behaviour.cloud_init == CloudInitOutcome::NotInstalled {
+        return None;
+    }
+    let has_failed = finished && vm.behaviour.cloud_init == CloudInitOutcome::Error;
+    let errors: &[&str] = if has_failed {
+        &["a module failed"]
+    } else {
+        &[]
+    };
+    let earlier = json!({ "errors": [], "start": 2.0, "finished": 3.0 });
+    let last = json!({ "errors": errors, "start": 4.0, "finished": finished.then_some(5.0) });
+    let stages = json!({
+        "stage": (!finished).then_some("modules-final"),
+        "init-local": earlier, "init": earlier, "modules-config": earlier, "modules-final": last,
+    });
+    Some(json!({ "v1": stages }).to_string())
+}
+
 pub(super) fn read_file(sim: &Sim, vm: &Guest, path: &str) -> Option<String> {
     let finished =
         cloud_init_status(vm, is_up_for(sim, vm, sim.durations.cloud_init)).0 != "running";
@@ -121,6 +142,7 @@ pub(super) fn read_file(sim: &Sim, vm: &Guest, path: &str) -> Option<String> {
             "system_info:\n  default_user:\n    name: {}\n",
             sshd::DEFAULT_USER
         )),
+        (_, "/run/cloud-init/status.json") => status_file(vm, finished),
         (_, "/etc/hostname") => Some(format!("{}\n", host_name(vm))),
         (_, "/var/lib/cloud/data/instance-id") => Some(format!("{}\n", vm.received()?.instance_id)),
         (_, "/var/lib/cloud/instance/user-data.txt") => Some(vm.received()?.user_data.clone()),

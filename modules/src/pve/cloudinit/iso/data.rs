@@ -72,6 +72,38 @@ fn for_another_program(task: &CloudinitIso) -> Result<Option<Vec<u8>>> {
     }))
 }
 
+impl CloudinitIso {
+    /// The text of each part that the task gives, checked, under its name in `cicustom`.
+    pub(crate) fn parts(&self, observer: &Observer) -> Result<Vec<(&'static str, String)>> {
+        let given = Given::read(self, observer)?;
+        let mut parts = Vec::new();
+        for (part, data) in [
+            ("user", given.user),
+            ("network", given.network),
+            ("vendor", given.vendor),
+        ] {
+            parts.extend(data.map(|data| (part, String::from_utf8_lossy(&data).into_owned())));
+        }
+        Ok(parts)
+    }
+}
+
+/// The part of an ISO's name that stands for an instance-id from `meta_data`.
+fn hash_of_own_id(observer: &Observer, guest: &Guest, id: &Json) -> Result<String> {
+    slow_hash(observer, guest, &id.to_string())
+}
+
+/// Whether the ISO `name` was built with this instance-id in its `meta_data`.
+pub(crate) fn has_instance_id(
+    observer: &Observer,
+    guest: &Guest,
+    name: &str,
+    id: &str,
+) -> Result<bool> {
+    let hash = hash_of_own_id(observer, guest, &id.into())?;
+    Ok(name.starts_with(&format!("{}{hash}-", isos::prefix(guest.vmid))))
+}
+
 impl Given {
     pub fn read(task: &CloudinitIso, observer: &Observer) -> Result<Self> {
         let mut warnings = Vec::new();
@@ -197,7 +229,7 @@ impl Seed {
         let own_id = given
             .meta
             .get("instance-id")
-            .map(|id| slow_hash(observer, guest, &id.to_string()))
+            .map(|id| hash_of_own_id(observer, guest, id))
             .transpose()?;
         given
             .meta

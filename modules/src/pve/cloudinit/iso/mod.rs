@@ -26,6 +26,7 @@ use crate::pve::guest::settings::{Context, Settings, Update, boot};
 use crate::pve::guest::{NAME, NODE, PENDING, REBOOT_NEEDED, VMID};
 use crate::pve::storage_content::{Content, StorageContent};
 use data::Seed;
+pub(crate) use data::has_instance_id;
 use novelty::Novelty;
 
 pub(super) static SPEC: Spec = Spec::pve::<CloudinitIso>("cloudinit_iso")
@@ -65,32 +66,32 @@ fn may_change(args: &KnownArgs) -> Vec<Scope> {
 /// The ISO takes the place of PVE's cloud-init drive, which is removed. It is replaced exactly when an input has
 /// changed, and `vm_destroy` removes it. Each part is text, or a map that is written as YAML. User and network data
 /// that are not given are PVE's own, from `ciuser`, `sshkeys`, `ipconfig0` and the rest, so run this after they are set.
-#[derive(Deserialize, JsonSchema)]
+#[derive(Default, Deserialize, JsonSchema)]
 pub(crate) struct CloudinitIso {
     #[serde(flatten)]
-    guest: GuestSelector,
+    pub guest: GuestSelector,
     /// A storage with the `iso` content type. By default the one in use, else a shared one, else `local`.
-    storage: Option<String>,
+    pub storage: Option<String>,
     /// Replaces PVE's user data. A map becomes cloud-config. An Ignition or Talos config is recognised, and gets no header.
     #[schemars(extend("type" = ["string", "object"], "writeOnly" = true, "x-document" = true))]
-    user_data: Option<Json>,
+    pub user_data: Option<Json>,
     /// Adds to the user data. A map becomes cloud-config.
     #[schemars(extend("type" = ["string", "object"], "writeOnly" = true, "x-document" = true))]
-    vendor_data: Option<Json>,
+    pub vendor_data: Option<Json>,
     /// Replaces PVE's network data, in cloud-init's version 1 or 2.
     #[schemars(extend("type" = ["string", "object"], "x-aliases" = ["network_config"]))]
-    network_data: Option<Json>,
+    pub network_data: Option<Json>,
     /// Merged over the defaults: the VM's name as `local-hostname`, and an `instance-id` that changes with the user
     /// and network data.
     #[schemars(extend("type" = ["string", "object"]))]
-    meta_data: Option<Json>,
+    pub meta_data: Option<Json>,
     /// `user_data` is for another program than cloud-init: write it as it is, unchecked.
     #[serde(default)]
-    raw: bool,
+    pub raw: bool,
     /// Accept new data that keeps the instance-id: an edit of `vendor_data` alone, or any under an id that `meta_data`
     /// sets. A guest that has booted then takes only what cloud-init does at every boot.
     #[serde(default)]
-    keep_instance: bool,
+    pub keep_instance: bool,
 }
 
 pub(crate) enum Observed {
@@ -198,14 +199,8 @@ impl Module for CloudinitIso {
         )
         .await?;
         let power = context.power.clone();
-        if !current && power.ha_managed && !storage_content.storage.shared {
-            let problem = format!(
-                "HA could not start {guest} on another node with its ISO on `{}`, which is not shared",
-                storage_content.storage.id
-            );
-            return Err(Error::setup(problem)
-                .help("give a shared `storage`")
-                .at("storage"));
+        if !current && power.ha_managed {
+            isos::check_for_ha(&guest, &storage_content.storage)?;
         }
         if noted && !uploaded {
             let is_first_iso = power.running && old.is_none();

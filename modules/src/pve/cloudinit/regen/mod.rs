@@ -35,19 +35,19 @@ pub(super) static SPEC: Spec = Spec::pve::<CloudinitRegen>("cloudinit_regen")
 /// It adds a cloud-init drive if there is none, and refuses new data that would not reach the guest. A
 /// running guest reads the new image at its next boot, which is reported until then. It needs no handler: what
 /// the image was last built from is kept in the VM's marker.
-#[derive(Deserialize, JsonSchema)]
+#[derive(Default, Deserialize, JsonSchema)]
 pub(crate) struct CloudinitRegen {
     #[serde(flatten)]
-    guest: GuestSelector,
+    pub guest: GuestSelector,
     /// The storage for a drive that has to be added. By default, that of the VM's first disk.
-    storage: Option<String>,
+    pub storage: Option<String>,
     /// Move the drive of an OVMF VM from IDE or SATA to SCSI, where all cloud images find it. The VM must be
     /// stopped for that. By default it is moved when there is new data; `false` says that the guest sees it where it is.
-    move_drive: Option<bool>,
+    pub move_drive: Option<bool>,
     /// Accept new data that keeps the instance-id: an edit of the `vendor` snippet alone, or any under an id that a
     /// `meta` snippet sets. A guest that has booted then takes only what cloud-init does at every boot.
     #[serde(default)]
-    keep_instance: bool,
+    pub keep_instance: bool,
 }
 
 pub(crate) enum Observed {

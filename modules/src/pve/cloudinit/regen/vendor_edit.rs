@@ -32,7 +32,7 @@ const FOR_THE_NEXT_INSTANCE: &str = "ssh_deletekeys";
 /// What vendor data asks for, as text to compare. Each is empty if there is no such work.
 #[derive(Default)]
 pub(crate) struct VendorWork {
-    first_boot: String,
+    pub first_boot: String,
     pub every_boot: String,
 }
 

@@ -46,7 +46,7 @@ pub(super) static SPEC: Spec = Spec::pve::<VmClone>("vm_clone")
 /// never rebuilt or moved, and each of these that it does not match is a warning on every run. The settings are
 /// applied on every run, and a VM that is in no pool joins `pool`. Without a `vmid` it gets the lowest free one, and is found again by its name and pvbook's
 /// marker. It is not started.
-#[derive(Deserialize, JsonSchema)]
+#[derive(Clone, Deserialize, JsonSchema)]
 pub(crate) struct VmClone {
     #[serde(flatten)]
     pub guest: GuestSelector,

@@ -91,6 +91,12 @@ pub(crate) fn of_snippet(content_hash: Option<&str>, listing: &str) -> String {
     )
 }
 
+/// Whether a fingerprint is that of a snippet with this content. `None` if it does not tell.
+pub(crate) fn has_content(fingerprint: &str, content: &[u8]) -> Option<bool> {
+    let (hash, _) = fingerprint.strip_prefix("s:")?.split_once(':')?;
+    (!hash.is_empty()).then(|| sha256(content).starts_with(hash))
+}
+
 /// For a snippet that can be seen neither over SSH nor in a listing.
 pub(crate) fn of_unseen(volid: &str) -> String {
     format!("unseen:{}", short(volid))

@@ -1,7 +1,7 @@
 //! Where a VM's ISOs are, so that none outlives its use.
 
 use pvbook_cluster::volume::SEED_ISO_PREFIX;
-use pvbook_converge::{Change, Diff, Guest, Pve, Report, Result};
+use pvbook_converge::{Change, Diff, Error, Guest, Pve, Report, Result, Storage};
 use pvbook_pve::Vmid;
 
 use crate::pve::guest::common::{Description, Marker};
@@ -26,6 +26,20 @@ pub(crate) fn attached(guest: &Guest) -> Result<Option<Drive>> {
 /// Whether the VM has another VM's ISO in its drive, as a clone or a restored copy does at first.
 pub(crate) fn is_inherited(guest: &Guest) -> bool {
     matches!(attached(guest), Ok(Some(drive)) if !drive.volume().contains(&prefix(guest.vmid)))
+}
+
+/// Refuses a storage from which HA could not start the VM on every node.
+pub(crate) fn check_for_ha(guest: &Guest, storage: &Storage) -> Result<()> {
+    if storage.shared {
+        return Ok(());
+    }
+    let problem = format!(
+        "HA could not start {guest} on another node with its ISO on `{}`, which is not shared",
+        storage.id
+    );
+    Err(Error::setup(problem)
+        .help("give a shared `storage`")
+        .at("storage"))
 }
 
 fn entry(storage_content: &StorageContent) -> String {

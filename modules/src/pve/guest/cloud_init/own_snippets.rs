@@ -6,7 +6,7 @@ use pvbook_converge::{Guest, Result};
 use pvbook_pve::{Vmid, VolumeId};
 
 use super::inputs;
-use crate::pve::guest::common::Description;
+use crate::pve::guest::common::{Description, Marker};
 
 const PREFIX: &str = "pvbook-ci-";
 /// The marker's field: a comma-separated list of storages.
@@ -14,6 +14,10 @@ const FIELD: &str = "snippets";
 
 pub(crate) fn filename(vmid: Vmid, part: &str) -> String {
     format!("{PREFIX}{vmid}-{part}.yml")
+}
+
+pub(crate) fn volid(storage: &str, vmid: Vmid, part: &str) -> String {
+    format!("{storage}:snippets/{}", filename(vmid, part))
 }
 
 /// The VM that `vm` wrote this snippet for. A clone inherits its source's `cicustom`, so that may be another one.
@@ -46,4 +50,13 @@ pub(crate) fn storages(vm: &Guest) -> Result<Vec<String>> {
     storages.sort();
     storages.dedup();
     Ok(storages)
+}
+
+pub(crate) fn note(marker: &mut Marker, storage: &str) {
+    let noted = marker.get(FIELD).unwrap_or_default();
+    let mut storages: Vec<&str> = noted.split_terminator(',').collect();
+    if !storages.contains(&storage) {
+        storages.push(storage);
+    }
+    marker.set(FIELD, Some(storages.join(",")));
 }

@@ -162,7 +162,8 @@ fn differ(one: &Snippet, other: &Snippet) -> bool {
     }
 }
 
-async fn find(pve: &Pve<'_>, guest: &Guest, volid: &str) -> Result<Option<Snippet>> {
+/// As [`examine`]; `None` if the node lacks it.
+pub(crate) async fn find(pve: &Pve<'_>, guest: &Guest, volid: &str) -> Result<Option<Snippet>> {
     let volume: VolumeId = volid.parse()?;
     let filename = volume
         .name()

@@ -10,8 +10,6 @@ use super::{Format, VmDisk};
 use crate::pve::guest::common::{Search, check_no_other_user, wait_until_idle};
 use crate::pve::guest::drive::{Drive, VolumeNames, check_format, format_of, left_behind};
 
-const SOURCE: &str = "volume before the move";
-
 pub(super) struct Relocation {
     drive: Drive,
     storage: Storage,
@@ -21,6 +19,11 @@ pub(super) struct Relocation {
 
 fn label(slot: &str, storage: &str) -> String {
     format!("move {slot} to {storage}")
+}
+
+/// The key under which the task remembers the volume that it moves.
+fn source_key(slot: &str) -> String {
+    format!("volume at {slot} before the move")
 }
 
 /// The warning for the volume that this task's move was to free, if it is still there. PVE ends the move with `OK`
@@ -36,7 +39,7 @@ pub(super) async fn unfreed(
     if task.keep_source || observer.check_mode() || observer.done(&label).is_none() {
         return Ok(None);
     }
-    let Some(Json::String(source)) = observer.pinned(SOURCE) else {
+    let Some(Json::String(source)) = observer.pinned(&source_key(&drive.slot)) else {
         return Ok(None);
     };
     // The move is done, so a storage that does not answer is no reason to fail the task.
@@ -116,7 +119,9 @@ impl Relocation {
         if !task.keep_source {
             check_source_may_go(pve, guest, drive).await?;
         }
-        search.observer.pin(SOURCE, || Ok(drive.volume().into()))?;
+        search
+            .observer
+            .pin(&source_key(slot), || Ok(drive.volume().into()))?;
         let storages = std::slice::from_ref(&storage);
         let mut names = VolumeNames::observe(search.observer, pve, guest, storages).await?;
         Ok(Some(Self {

@@ -7,7 +7,7 @@ use super::keys::Key;
 use super::{Context, Settings, Update};
 use crate::pve::guest::cloud_init::delivery::{self, Obstacle};
 use crate::pve::guest::cloud_init::inputs;
-use crate::pve::guest::cloud_init::restart;
+use crate::pve::guest::cloud_init::{own_snippets, restart};
 use crate::pve::guest::common::{Description, Marker};
 use crate::pve::guest::drive::Drive;
 
@@ -126,6 +126,13 @@ impl Update {
             );
         } else if Obstacle::noted(&after, &self.description).is_none() {
             self.description.set(inputs::OBSTACLE, None);
+        }
+        for storage in own_snippets::in_use(&after) {
+            let marker = &mut self.description.marker;
+            own_snippets::note(
+                marker.get_or_insert_with(|| Marker::new(after.vmid)),
+                &storage,
+            );
         }
         if new_password {
             inputs::note_new_password(&mut self.description);

@@ -142,7 +142,7 @@ impl Settings {
     }
 
     /// The keys that are set or deleted, in whole or in part.
-    fn names(&self) -> IndexSet<&str> {
+    pub fn names(&self) -> IndexSet<&str> {
         let removed = self.removals.iter().map(|(name, _)| name);
         self.values
             .keys()

@@ -38,12 +38,12 @@ pub(crate) fn report(guest: &Guest, description: &Description, power: &Power) ->
         .with("reboot_needed", !pending.is_empty())
         .with("pending", pending.clone());
     if let Some(obstacle) = Obstacle::noted(guest, description) {
-        report = report.warn(delivery::as_warning(&obstacle.error(guest)));
+        report = report.warn_for_now(delivery::as_warning(&obstacle.error(guest)));
     }
     if pending.is_empty() {
         return report;
     }
-    report.warn(format!(
+    report.warn_for_now(format!(
         "pending reboot: {guest} gets its new {} at its next start",
         pending.join(", ")
     ))
@@ -70,7 +70,7 @@ impl Update {
         let revocation = std::mem::take(&mut self.context.revocation);
         let left_undone = revocation.left_undone();
         let finish = |report| match left_undone {
-            Some(warning) => finish(report).leave_undone(warning),
+            Some(warning) => finish(report).leave_undone_for_now(warning),
             None => finish(report),
         };
         if let Some(plan) = revocation.plan(&self.context.guest, &mut self.description) {

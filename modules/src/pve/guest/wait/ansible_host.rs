@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use pvbook_converge::{Guest, Json, Observer, Result};
+use pvbook_converge::{Guest, Json, Observer, Result, UNKNOWN};
 use serde_json::json;
 
 use super::VmWait;
@@ -36,6 +36,25 @@ pub(super) fn facts(
     Ok(Some(
         json!({ "ansible_host": address, Observer::ADDRESS_SOURCE: source }),
     ))
+}
+
+/// As [`facts`], in a plan that does not know the address.
+pub(super) fn foreseen_facts(observer: &Observer) -> Result<Option<Json>> {
+    let Some(host) = observer.host() else {
+        return Ok(None);
+    };
+    let is_address = |given: &Json| {
+        given
+            .as_str()
+            .is_some_and(|text| text.parse::<IpAddr>().is_ok())
+    };
+    Ok(
+        match observer.var("ansible_host")?.filter(|given| given != host) {
+            None => Some(json!({ "ansible_host": UNKNOWN, Observer::ADDRESS_SOURCE: UNKNOWN })),
+            Some(given) if is_address(&given) => Some(UNKNOWN.into()),
+            Some(_) => None,
+        },
+    )
 }
 
 /// Whether an earlier wait, or the live inventory, saw this address on the NIC that the task is about.

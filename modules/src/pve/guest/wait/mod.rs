@@ -2,6 +2,8 @@
 
 mod address;
 mod ansible_host;
+mod boot;
+mod cloud_init_progress;
 mod cloud_init_status;
 
 use std::net::{IpAddr, SocketAddr};
@@ -18,10 +20,12 @@ use super::settings::{Context, Settings, Update};
 use super::{NAME, NODE, VMID, revoked_keys};
 use crate::arguments::refuse_arguments;
 use crate::pve::guest::common::{Description, GuestSelector};
+pub(crate) use boot::Boot;
 use cloud_init_status::Status;
 
 /// A VM is down for a moment in the middle of a reboot.
 const STOPPED_GRACE: Duration = Duration::from_secs(10);
+const CLOUD_INIT_LOG: &str = "/var/log/cloud-init-output.log in the guest has the details";
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub(super) static SPEC: Spec = Spec::pve::<VmWait>("vm_wait")
@@ -169,12 +173,36 @@ impl VmWait {
             )))
     }
 
+    fn unfinished_cloud_init(&self, guest: &Guest) -> Wait {
+        self.wait(format!("cloud-init in {guest} to finish"))
+            .help(CLOUD_INIT_LOG)
+    }
+
+    fn is_about_own_host(&self, observer: &Observer) -> bool {
+        self.guest.name.is_none() || self.guest.name.as_deref() == observer.host()
+    }
+
+    /// Adds the facts that point the task's host at the addresses that were `found`.
+    fn with_facts(
+        &self,
+        observer: &Observer,
+        guest: &Guest,
+        found: &[IpAddr],
+        report: Report,
+    ) -> Result<Report> {
+        if self.is_about_own_host(observer)
+            && let Some(facts) = ansible_host::facts(self, observer, guest, found)?
+        {
+            return Ok(report.with("ansible_facts", facts));
+        }
+        Ok(report)
+    }
+
     async fn cloud_init(&self, pve: &Pve<'_>, guest: &Guest, report: Report) -> Result<Report> {
         let answer = pve
             .agent_read(guest, &["cloud-init", "status", "--long"])
             .await?;
         let (_, output) = answer.unwrap_or_default();
-        let help = "/var/log/cloud-init-output.log in the guest has the details";
         match Status::parse(&output) {
             Status::Done => Ok(report),
             Status::Degraded(problems) => {
@@ -188,11 +216,8 @@ impl VmWait {
                 "cloud-init in {guest} reports `{status}`:\n{}",
                 output.trim()
             ))
-            .help(help)),
-            Status::Unfinished => Err(self
-                .wait(format!("cloud-init in {guest} to finish"))
-                .help(help)
-                .into()),
+            .help(CLOUD_INIT_LOG)),
+            Status::Unfinished => Err(self.unfinished_cloud_init(guest).into()),
         }
     }
 
@@ -224,13 +249,10 @@ impl VmWait {
         let Some(first) = found.first().copied() else {
             return Ok(report);
         };
-        let mut report = report
+        let report = report
             .with("address", first.to_string())
             .with("addresses", json!(found));
-        let own = self.guest.name.is_none() || self.guest.name.as_deref() == observer.host();
-        if own && let Some(facts) = ansible_host::facts(self, observer, guest, &found)? {
-            report = report.with("ansible_facts", facts);
-        }
+        let report = self.with_facts(observer, guest, &found, report)?;
         match self.goal() {
             Goal::Agent | Goal::Address => Ok(report),
             Goal::CloudInit => self.cloud_init(pve, guest, report).await,

@@ -1,0 +1,206 @@
+//! `vm`: the clone and its settings, its disks, its cloud-init data, and then its power and HA.
+
+mod cloud_init;
+mod delivery;
+mod instance;
+
+use pvbook_cluster::objects::scopes_naming;
+use pvbook_converge::{
+    Error, GuestKind, Halt, Json, KnownArgs, Map, Module, Observer, Plan, Report, Result, Scope,
+    Spec, Stages,
+};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use self::cloud_init::CloudInit;
+use super::disks::Disks;
+pub(crate) use super::lifecycle::Allow;
+use super::lifecycle::{Lifecycle, State, selector_for};
+use crate::arguments::refuse_arguments;
+use crate::pve::guest::clone::VmClone;
+use crate::pve::guest::{NAME, NODE, PENDING, REBOOT_NEEDED, VMID};
+
+pub(super) static SPEC: Spec = Spec::pve::<Vm>("vm")
+    .may_change(may_change)
+    .returns(&[
+        VMID,
+        NAME,
+        NODE,
+        ("status", "`running`, `stopped` or `absent`."),
+        ("address", "The address of its first NIC, once it is up."),
+        (
+            "cloud_init",
+            "How the task's cloud-init data reaches it: `snippet` or `iso`.",
+        ),
+        PENDING,
+        REBOOT_NEEDED,
+    ])
+    .example(
+        r#"
+- vm:
+    template: debian-12
+    cores: 2
+    memory: 4G
+    disks:
+      scsi0: { size: 20G }
+      scsi1: { size: 100G, storage: ceph }
+    ipconfig0: { ip: 192.0.2.10/24, gw: 192.0.2.1 }
+    vendor_data:
+      packages: [qemu-guest-agent]
+      runcmd: [systemctl start qemu-guest-agent]
+    ha: started
+    allow: [reboot]
+"#,
+    );
+
+fn may_change(args: &KnownArgs) -> Vec<Scope> {
+    let mut scopes = args.guest();
+    let may_destroy = args.given("state").is_some()
+        && !matches!(args.text("state").as_deref(), Some("started" | "stopped"));
+    if may_destroy || args.given("ha").is_some() {
+        let vmid = args.text("vmid").and_then(|vmid| vmid.parse().ok());
+        scopes.extend(scopes_naming(vmid));
+    }
+    scopes
+}
+
+/// Describes a VM in one task: its template, settings, disks, cloud-init data, pool, HA and power state.
+///
+/// It takes all of `vm_clone`'s arguments, and needs `template` only to make the VM. A new VM is started once, when all of that holds. The task returns when the
+/// VM is up: its guest agent answers, cloud-init has finished and it has an address, which becomes the host's
+/// `ansible_host` as with `vm_wait`. A change that needs a reboot is reported on every run, unless `allow` has `reboot`.
+/// What the task does not name is left as it is.
+#[derive(Deserialize, JsonSchema)]
+#[schemars(transform = without_required_template)]
+struct Vm {
+    /// Each slot's `size`, `storage`, `format`, `import_from` and drive options such as `discard`; `delete` lists
+    /// options to remove. A disk is added, grown or moved to match, and never shrunk or removed.
+    #[serde(default)]
+    disks: Disks,
+    /// What may be done to a running VM to apply a difference: `reboot`, `rebuild`.
+    #[serde(default)]
+    allow: Vec<Allow>,
+    /// Any text. When it changes, the system disk is due for a rebuild.
+    generation: Option<String>,
+    #[serde(flatten)]
+    cloud_init: CloudInit,
+    #[serde(flatten)]
+    lifecycle: Lifecycle,
+    #[serde(flatten, deserialize_with = "with_optional_template")]
+    clone: VmClone,
+}
+
+/// Only a VM that is to be made needs a template, so an empty one stands for none.
+fn with_optional_template<'de, D: serde::Deserializer<'de>>(from: D) -> Result<VmClone, D::Error> {
+    let mut arguments = Map::deserialize(from)?;
+    arguments.entry("template").or_insert_with(|| "".into());
+    serde_json::from_value(Json::Object(arguments)).map_err(serde::de::Error::custom)
+}
+
+fn without_required_template(schema: &mut schemars::Schema) {
+    schema.remove("required");
+}
+
+impl Vm {
+    fn has_template(&self) -> bool {
+        !self.clone.template.trim().is_empty()
+    }
+
+    async fn check_exists(&self, observer: &Observer) -> Result<()> {
+        let mut search = self.clone.guest.search(observer, GuestKind::Vm).await?;
+        search.former_name.clone_from(&self.clone.rename_from);
+        if search.optional().await?.is_some() {
+            return Ok(());
+        }
+        let problem = format!("{} does not exist", search.selector);
+        Err(Error::setup(problem).help("give the `template` to make it from"))
+    }
+
+    /// The clone with its settings. Those of a VM that this task has made also name its snippets, which saves a write.
+    async fn plan_clone(&self, stages: &Stages<'_>) -> Result<Plan> {
+        let (observer, wants_ha) = (stages.observer(), self.lifecycle.wants_ha());
+        if !self.has_template() {
+            self.check_exists(observer).await?;
+        }
+        let mut clone = self.clone.clone();
+        let snippets = self
+            .cloud_init
+            .first_settings(observer, &clone.guest, wants_ha);
+        if let Some(snippets) = snippets.await? {
+            clone.settings = clone.settings.over(snippets);
+        }
+        let plan = stages.plan(&clone).await;
+        let plan = plan.map_err(|error| self.cloud_init.blame_for_cicustom(error))?;
+        Ok(plan.observing_again())
+    }
+
+    async fn run(&self, stages: &Stages<'_>) -> Result<Report, Halt> {
+        let Self {
+            clone, lifecycle, ..
+        } = self;
+        if lifecycle.state() == State::Absent {
+            let destroy =
+                lifecycle.destroy(stages, GuestKind::Vm, &clone.guest, clone.allow_template);
+            return destroy.await;
+        }
+        let made = stages
+            .run_with("clone", async || self.plan_clone(stages).await)
+            .await?;
+        let guest = selector_for(&made, &clone.guest);
+        let storage = clone.storage.as_deref();
+        self.disks.run(stages, &guest, storage).await?;
+        let wants_ha = lifecycle.wants_ha();
+        let way = self.cloud_init.run(stages, &guest, wants_ha).await?;
+        let may_reboot = self.allow.contains(&Allow::Reboot);
+        let finish = lifecycle.finish(stages, GuestKind::Vm, &guest, may_reboot);
+        Ok(finish.await?.with("cloud_init", serde_json::json!(way)))
+    }
+}
+
+impl Module for Vm {
+    type Observed = Plan;
+
+    fn check(&self) -> Result<()> {
+        let is_absent = self.lifecycle.state() == State::Absent;
+        let own = refuse_arguments([
+            (
+                !self.has_template() && self.clone.snapshot.is_some(),
+                "snapshot",
+                "`snapshot` goes with `template`",
+            ),
+            (
+                !is_absent && self.clone.allow_template,
+                "allow_template",
+                "`allow_template` goes with `state: absent`; `vm_config` changes a template",
+            ),
+            (
+                is_absent && self.clone.rename_from.is_some(),
+                "rename_from",
+                "`state: absent` renames nothing; give the VM's present name as `name`",
+            ),
+            (
+                self.allow.contains(&Allow::Rebuild) || self.generation.is_some(),
+                "allow",
+                "this release cannot rebuild a VM",
+            ),
+        ]);
+        let results = [
+            own,
+            self.clone.check(),
+            self.lifecycle.check(),
+            self.disks.check(&self.clone.settings),
+            self.cloud_init.check(&self.clone.settings),
+        ];
+        Error::all(results.into_iter().filter_map(Result::err))
+    }
+
+    async fn observe(&self, observer: &Observer) -> Result<Plan> {
+        observer
+            .in_stages(async |stages| self.run(stages).await)
+            .await
+    }
+
+    fn plan(&self, plan: Plan) -> Result<Plan> {
+        Ok(plan)
+    }
+}
