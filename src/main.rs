@@ -1,5 +1,6 @@
 //! The `pvbook` binary. `docs/architecture.md` maps the code.
 
+mod approval;
 mod cli;
 mod config;
 mod inventory;

@@ -49,6 +49,7 @@ pub fn run(args: &Args) -> Result<Exit, Failure> {
         loader,
         options,
         show_results: true,
+        approval: None,
     };
     Ok(Exit::of(&args.session.run(job, &settings)?))
 }

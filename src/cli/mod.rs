@@ -16,6 +16,7 @@ mod inventory;
 mod list;
 mod load;
 mod plan;
+mod review;
 mod run;
 mod serve;
 mod session;

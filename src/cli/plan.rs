@@ -1,9 +1,12 @@
 //! `pvbook plan`.
 
+use std::rc::Rc;
+
 use pvbook_converge::Mode;
 
 use super::run::PlaybookFlags;
 use super::{Exit, Failure};
+use crate::approval::Destroys;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -23,7 +26,13 @@ pub struct Args {
 pub fn run(args: &Args) -> Result<Exit, Failure> {
     let session = &args.playbooks.session;
     let settings = session.settings()?;
-    let mut recap = session.run(args.playbooks.job(Mode::Plan, true, &settings)?, &settings)?;
+    let mut job = args.playbooks.job(Mode::Plan, true, &settings)?;
+    let destroys = Rc::new(Destroys::new(args.playbooks.max_destroy, false, false));
+    if args.playbooks.max_destroy.is_some() {
+        job.approval = Some(destroys.clone());
+    }
+    let mut recap = session.run(job, &settings)?;
+    destroys.check_foreseen()?;
     // What a plan counts as changed was only foreseen.
     let foreseen: u32 = recap
         .hosts

@@ -1,14 +1,18 @@
 //! `pvbook run`.
 
+use std::io::IsTerminal;
 use std::path::PathBuf;
+use std::rc::Rc;
 
-use pvbook_converge::Mode;
+use pvbook_converge::{Kind, Mode};
 
 use super::flags::TagFlags;
 use super::list::ListFlags;
 use super::session::{Job, SessionFlags};
 use super::{Exit, Failure, load};
+use crate::approval::Destroys;
 use crate::config::Settings;
+use crate::playbook::{Action, Playbook};
 use crate::run;
 
 #[derive(clap::Args)]
@@ -19,6 +23,9 @@ pub struct Args {
     /// Show old and new values
     #[arg(short = 'D', long)]
     diff: bool,
+    /// Do not ask before destroying a guest or a volume
+    #[arg(long)]
+    yes: bool,
     #[command(flatten)]
     list: ListFlags,
     #[command(flatten)]
@@ -39,6 +46,9 @@ pub struct PlaybookFlags {
     /// Run notified handlers even on a host that fails
     #[arg(long)]
     force_handlers: bool,
+    /// Refuse, before any change, to destroy more than N guests and volumes
+    #[arg(long, value_name = "N")]
+    pub max_destroy: Option<usize>,
     #[command(flatten)]
     pub session: SessionFlags,
 }
@@ -73,20 +83,38 @@ impl PlaybookFlags {
             loader,
             options,
             show_results: false,
+            approval: None,
         })
     }
+}
+
+fn may_write_to_pve(playbooks: &[Playbook]) -> bool {
+    let plays = playbooks.iter().flat_map(|playbook| &playbook.plays);
+    let mut tasks = plays.flat_map(|play| load::tasks(play));
+    tasks.any(|task| match &task.action {
+        Action::Module(spec, _) => spec.kind == Kind::Pve && !spec.read_only,
+        Action::Include(_) => true,
+        _ => false,
+    })
 }
 
 pub fn run(args: &Args) -> Result<Exit, Failure> {
     let session = &args.playbooks.session;
     let settings = session.settings()?;
-    let job = args.playbooks.job(
+    let mut job = args.playbooks.job(
         if args.check { Mode::Check } else { Mode::Apply },
         args.diff,
         &settings,
     )?;
     if args.list.wanted() {
         return args.list.show(&job, session, &settings);
+    }
+    let limit = args.playbooks.max_destroy;
+    let asks = !args.yes && std::io::stdin().is_terminal();
+    if limit.is_some() || asks {
+        // `--check` destroys nothing, except in a task with `check_mode: false`, which no plan foresees.
+        let reviews = limit.is_some() || (!args.check && may_write_to_pve(&job.playbooks));
+        job.approval = Some(Rc::new(Destroys::new(limit, asks, reviews)));
     }
     Ok(Exit::of(&session.run(job, &settings)?))
 }

@@ -3,12 +3,14 @@
 use std::path::PathBuf;
 use std::rc::Rc;
 
-use pvbook_converge::{Executor, Mode};
+use pvbook_converge::{Executor, Guard, Mode};
 
 use super::connection::ConnectionFlags;
 use super::flags::{InventoryFlags, LoadFlags};
+use super::review::review;
 use super::simulation::{SimFlags, Simulation};
 use super::{Failure, block_on, load};
+use crate::approval::Approval;
 use crate::config::Settings;
 use crate::inventory::Reach;
 use crate::playbook::{Loader, Playbook};
@@ -68,6 +70,7 @@ pub struct Job {
     /// The command's own options. The flags and settings fill in the rest.
     pub options: run::Options,
     pub show_results: bool,
+    pub approval: Option<Rc<dyn Approval>>,
 }
 
 impl SessionFlags {
@@ -150,12 +153,35 @@ impl SessionFlags {
                 return Ok(recap);
             }
         };
-        let sink = Sink::start(reporting)?;
-        let executor = Executor::new(pvbook_converge::Settings {
-            simulation: simulation.map(Simulation::for_executor),
-            live_progress: sink.is_live(),
-        });
         let loader = Rc::new(job.loader);
+        let new_executor = |live_progress| {
+            Executor::new(pvbook_converge::Settings {
+                simulation: simulation.map(Simulation::for_executor),
+                live_progress,
+                guard: job
+                    .approval
+                    .clone()
+                    .map(|approval| approval as Rc<dyn Guard>),
+            })
+        };
+        let sink = Sink::start(reporting)?;
+        if let Some(approval) = job.approval.as_ref().filter(|one| one.needs_review()) {
+            sink.emit(Event::Checking {
+                hosts: inventory.hosts().len(),
+            });
+            let services = run::Services {
+                inventory: inventory.clone(),
+                loader: loader.clone(),
+                executor: new_executor(false),
+                sink: sink.clone(),
+            };
+            let reviewed = review(approval, &job.playbooks, services, &options, &mut signals);
+            if let Some(recap) = Box::pin(reviewed).await? {
+                sink.finish(&recap);
+                return Ok(recap);
+            }
+        }
+        let executor = new_executor(sink.is_live());
         let services = run::Services {
             inventory,
             loader,
@@ -187,12 +213,16 @@ impl SessionFlags {
             timeline: self.output.timeline.clone(),
             title: job.title.clone(),
             retry: Retry::of_this_process(self.limit.as_deref()),
+            listener: job.approval.clone().map(|approval| {
+                Box::new(move |event: &Event| approval.note_event(event)) as Box<_>
+            }),
+            silent: false,
         }
     }
 }
 
 fn reloader(sources: Vec<PathBuf>, reach: Reach) -> run::Reload {
-    Box::new(move || {
+    Rc::new(move || {
         let sources = sources.clone();
         let reach = reach.clone();
         Box::pin(async move { load::inventory(&sources, reach).await })

@@ -28,7 +28,7 @@ pub use event::{
 pub use retry::Retry;
 pub use sink::{Format, Options, Sink};
 use terminal::Stream;
-pub use terminal::ask;
+pub use terminal::{ask, ask_in_background};
 use text::{Text, Tone};
 pub use text::{count, set_color};
 

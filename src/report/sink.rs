@@ -45,7 +45,13 @@ pub struct Options {
     /// Heads the timeline.
     pub title: String,
     pub retry: Retry,
+    pub listener: Option<Listener>,
+    /// Only the listener gets the events.
+    pub silent: bool,
 }
+
+/// Sees each event before the reporters do. A finished task has lost its secrets by then.
+pub type Listener = Box<dyn Fn(&Event)>;
 
 impl Options {
     /// Whether a task with nothing more to say than its status gets a line.
@@ -89,7 +95,7 @@ impl Sink {
             .transpose()?;
         let mut activity = Activity::default();
         activity.timing.holds = timeline.as_ref().map(|_| Vec::new());
-        let live = options.format == Format::Auto && terminal::size().is_some();
+        let live = !options.silent && options.format == Format::Auto && terminal::size().is_some();
         let sink = Self(Rc::new(RefCell::new(Reporters {
             options,
             started: Instant::now(),
@@ -117,8 +123,17 @@ impl Sink {
         Ok(sink)
     }
 
-    pub fn emit(&self, event: Event) {
+    pub fn emit(&self, mut event: Event) {
         let mut reporters = self.0.borrow_mut();
+        if let Event::TaskFinished(finished) = &mut event {
+            censor(finished);
+        }
+        if let Some(listener) = &reporters.options.listener {
+            listener(&event);
+        }
+        if reporters.options.silent {
+            return;
+        }
         for warning in crate::source::take_warnings() {
             reporters.note(Event::Warning(warning.render()));
         }
@@ -184,9 +199,8 @@ impl Reporters {
         Some(format!("{}: waiting for {}", running.host, wait.what))
     }
 
-    fn finished(&mut self, mut finished: Finished) {
+    fn finished(&mut self, finished: Finished) {
         self.saw_no_log |= finished.no_log;
-        censor(&mut finished);
         let took = self.activity.finish(&finished, self.started.elapsed());
         if self.options.plan {
             self.plan.add(&finished);

@@ -130,7 +130,7 @@ fn drain() -> MutexGuard<'static, Queue> {
 }
 
 /// Reads one line from the user, with the live view out of the way. Blocks: call it before the run,
-/// or through `spawn_blocking`. `None` when there is no terminal to ask at.
+/// or use [`ask_in_background`]. `None` when there is no terminal to ask at.
 pub fn ask(prompt: &str, private: bool) -> io::Result<Option<String>> {
     if !io::stdin().is_terminal() {
         return Ok(None);
@@ -157,6 +157,14 @@ pub fn ask(prompt: &str, private: bool) -> io::Result<Option<String>> {
         _ => {}
     }
     answer.map(Some)
+}
+
+/// As [`ask`], without holding up the run.
+pub async fn ask_in_background(prompt: String, private: bool) -> io::Result<Option<String>> {
+    let (send, answer) = tokio::sync::oneshot::channel();
+    // Not the runtime's pool, which would keep an interrupted run alive until the user answers.
+    std::thread::spawn(move || send.send(ask(&prompt, private)));
+    answer.await.unwrap_or(Ok(None))
 }
 
 /// Ctrl-D is no answer: it must not pass for the Enter that lets a run go on.

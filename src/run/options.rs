@@ -1,5 +1,7 @@
 //! What a run is given: its options, and the services that it works with.
 
+use std::cell::RefCell;
+use std::collections::HashMap;
 use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -15,8 +17,9 @@ use crate::source::Diagnostic;
 use crate::template::Vars;
 
 /// Reads the inventory's sources again.
-pub type Reload = Box<dyn Fn() -> LocalBoxFuture<'static, Result<Inventory, Diagnostic>>>;
+pub type Reload = Rc<dyn Fn() -> LocalBoxFuture<'static, Result<Inventory, Diagnostic>>>;
 
+#[derive(Clone)]
 pub struct Options {
     pub mode: Mode,
     pub diff: bool,
@@ -38,6 +41,10 @@ pub struct Options {
     pub task_timeout: Option<u64>,
     /// The default of the `no_log` keyword.
     pub no_log: bool,
+    /// This is the silent plan ahead of a run.
+    pub is_review: bool,
+    /// What the user has typed for `vars_prompt` during that plan, by the prompt's place and variable.
+    pub answers: Rc<RefCell<HashMap<String, String>>>,
     pub simulated: bool,
     pub inventory_sources: Vec<PathBuf>,
     pub config_file: Option<PathBuf>,
@@ -63,6 +70,8 @@ impl Default for Options {
             gathering: Gathering::default(),
             task_timeout: None,
             no_log: false,
+            is_review: false,
+            answers: Rc::default(),
             simulated: false,
             inventory_sources: Vec::new(),
             config_file: None,

@@ -1,5 +1,6 @@
 //! The cluster's nodes and its version, which no task's effect changes.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use pvbook_pve::{NodeName, Version, number, text};
@@ -47,6 +48,18 @@ impl Pve<'_> {
 
     pub async fn nodes(&self) -> Result<Vec<Node>> {
         self.nodes_within(Duration::from_secs(60)).await
+    }
+
+    /// The fingerprint of each node's certificate, which PVE shows to any login.
+    pub async fn node_certificates(&self) -> Result<BTreeMap<String, Option<String>>> {
+        let reply = self.shared("/nodes", &[]).await?;
+        let mut certificates = BTreeMap::new();
+        for entry in entries("nodes", &reply)? {
+            if let Some(name) = entry.get("node").and_then(text) {
+                certificates.insert(name, entry.get("ssl_fingerprint").and_then(text));
+            }
+        }
+        Ok(certificates)
     }
 
     pub(crate) async fn nodes_within(&self, age: Duration) -> Result<Vec<Node>> {

@@ -8,7 +8,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use futures_util::future::LocalBoxFuture;
-use pvbook_pve::Vmid;
+use pvbook_pve::{NodeName, Vmid};
 use pvbook_remote::{Output, Pool, Target};
 use tokio::time::Instant;
 
@@ -29,6 +29,9 @@ pub trait Caller {
 
     /// How to reach the inventory host named `node`, if there is one.
     fn node_target(&self, node: &str) -> Result<Option<Target>>;
+
+    /// Which of the `fitting` nodes a guest with `node: auto` goes to. `best` is the model's own choice.
+    fn choose_node(&self, guest: &str, fitting: &[NodeName], best: NodeName) -> NodeName;
 
     /// The run's open shells.
     fn shells(&self) -> &Pool;

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use futures_util::future::LocalBoxFuture;
 use pvbook_cluster::{Caller, Limits, Session, TaskState, Unknowns};
-use pvbook_pve::Connection;
+use pvbook_pve::{Connection, NodeName};
 use pvbook_remote::{Pool, Target};
 
 use crate::{Error, Json, Map, Observer, Progress, Pve, Result};
@@ -94,6 +94,13 @@ impl Caller for Observer {
 
     fn node_target(&self, node: &str) -> Result<Option<Target>> {
         self.task.context.node_target(node)
+    }
+
+    fn choose_node(&self, guest: &str, fitting: &[NodeName], best: NodeName) -> NodeName {
+        match &self.run_state.settings.guard {
+            Some(guard) => guard.choose_node(guest, fitting, best),
+            None => best,
+        }
     }
 
     fn shells(&self) -> &Pool {

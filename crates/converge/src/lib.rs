@@ -7,6 +7,7 @@
 mod adapter;
 mod connect;
 mod executor;
+mod guard;
 mod module;
 mod observer;
 mod outcome;
@@ -19,6 +20,10 @@ mod step;
 mod task;
 
 pub use executor::{ClusterUsed, Executor, Settings, Simulation, Upcoming};
+pub use guard::{
+    Action, Certainty, Clearance, ClusterIdentity, Guard, GuestName, Operation, Purpose, PveWrite,
+    TaskOrigin,
+};
 pub use module::Module;
 pub use observer::Observer;
 pub use outcome::{Fate, Outcome, Status};

@@ -1,11 +1,14 @@
 //! One write, described for the executor: what to send, what it needs, and what it will lead to.
 
+use std::rc::Rc;
+
 use futures_util::future::LocalBoxFuture;
 use pvbook_pve::{NodeName, Request, Vmid};
 use pvbook_remote::Script;
 
+use crate::executor::guarding::Shown;
 use crate::executor::interim::Interim;
-use crate::{Effect, Guest, Json, Result, Storage};
+use crate::{Effect, Guest, Json, Purpose, Result, Storage};
 
 pub(crate) enum Write {
     Api(Request),
@@ -43,6 +46,10 @@ pub struct Step {
     pub(crate) action: bool,
     pub(crate) any_status: bool,
     pub(crate) bookkeeping: bool,
+    pub(crate) purpose: Purpose,
+    pub(crate) precedes_destroy: Option<Box<Guest>>,
+    /// Set by the executor, if the run has a guard.
+    pub(crate) shown: Option<Rc<Shown>>,
     pub(crate) interim: Option<Interim>,
     pub(crate) shared_as: Option<String>,
     pub(crate) replaces_host_keys: bool,
@@ -70,6 +77,9 @@ impl Step {
             action: false,
             any_status: false,
             bookkeeping: false,
+            purpose: Purpose::Change,
+            precedes_destroy: None,
+            shown: None,
             interim: None,
             shared_as: None,
             replaces_host_keys: false,
@@ -247,9 +257,26 @@ impl Step {
         self
     }
 
+    /// The step only prepares for destroying this guest, so it is refused wherever that would be.
+    pub fn precedes_destroy(mut self, guest: &Guest) -> Self {
+        self.precedes_destroy = Some(Box::new(guest.clone()));
+        self
+    }
+
     /// The step only tidies up after another, and is no change in itself.
     pub fn bookkeeping(mut self) -> Self {
         self.bookkeeping = true;
+        if self.purpose == Purpose::Change {
+            self.purpose = Purpose::Bookkeeping;
+        }
+        self
+    }
+
+    /// The step undoes or clears away the task's own unfinished work, which no plan can show: a failed attempt, what a
+    /// killed run has left, or a guest that was only a means. A saved plan that holds any write of the host allows it,
+    /// and it never counts as a destroy.
+    pub fn recovery(mut self) -> Self {
+        self.purpose = Purpose::Recovery;
         self
     }
 }

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use pvbook_pve::Vmid;
 use pvbook_remote::Target;
 
-use crate::{Json, Map, Progress, Result};
+use crate::{Json, Map, Progress, Result, TaskOrigin};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Mode {
@@ -80,4 +80,9 @@ pub trait TaskContext {
     fn secret(&self, value: &str);
 
     fn progress(&self, progress: Progress);
+
+    /// Where the task is written. `None` for work that no playbook holds.
+    fn origin(&self) -> Option<TaskOrigin> {
+        None
+    }
 }

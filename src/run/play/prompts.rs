@@ -8,6 +8,7 @@ use crate::playbook::Prompt;
 use crate::run::render::evaluator::Evaluator;
 use crate::run::render::stop::Stop;
 use crate::run::state::engine::Engine;
+use crate::run::state::program::location;
 use crate::secrets::{self, Origin};
 use crate::source::Diagnostic;
 use crate::template::{self, Value, Var};
@@ -36,17 +37,21 @@ pub async fn prompt_all(engine: &Engine, play: &Rc<PlayVars>) -> Result<(), Stop
     Ok(())
 }
 
-async fn answer(engine: &Engine, prompt: &Prompt, eval: &Evaluator) -> Result<Value, Stop> {
-    let default = eval.keyword(&prompt.default)?;
-    let question = eval
-        .optional_text(&prompt.prompt)?
-        .unwrap_or_else(|| prompt.name.to_string());
-    let question = match &default {
-        Some(default) if !prompt.private => format!("{question} [{default}]: "),
-        _ => format!("{question}: "),
-    };
+/// The run takes the answer that its review was given, so that the user is not asked twice.
+async fn ask_once(
+    engine: &Engine,
+    prompt: &Prompt,
+    question: &str,
+) -> Result<Option<String>, Stop> {
+    let options = &engine.options;
+    let key = format!("{:?} {}", location(&prompt.span), prompt.name);
+    if !options.is_review
+        && let Some(typed) = options.answers.borrow_mut().remove(&key)
+    {
+        return Ok(Some(typed));
+    }
     let typed = loop {
-        let typed = engine.ask(question.clone(), prompt.private).await?;
+        let typed = engine.ask(question.to_owned(), prompt.private).await?;
         if !prompt.confirm
             || typed.is_none()
             || engine
@@ -58,6 +63,24 @@ async fn answer(engine: &Engine, prompt: &Prompt, eval: &Evaluator) -> Result<Va
         }
         crate::report::warn("the two answers differ; try again");
     };
+    if options.is_review
+        && let Some(typed) = &typed
+    {
+        options.answers.borrow_mut().insert(key, typed.clone());
+    }
+    Ok(typed)
+}
+
+async fn answer(engine: &Engine, prompt: &Prompt, eval: &Evaluator) -> Result<Value, Stop> {
+    let default = eval.keyword(&prompt.default)?;
+    let question = eval
+        .optional_text(&prompt.prompt)?
+        .unwrap_or_else(|| prompt.name.to_string());
+    let question = match &default {
+        Some(default) if !prompt.private => format!("{question} [{default}]: "),
+        _ => format!("{question}: "),
+    };
+    let typed = ask_once(engine, prompt, &question).await?;
     let value = match (typed, default) {
         (Some(typed), default) if !typed.is_empty() || default.is_none() => {
             if prompt.private {

@@ -5,7 +5,9 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use pvbook_converge::{self as converge, Error, Json, Map, Mode, Progress, TaskContext};
+use pvbook_converge::{
+    self as converge, Error, Json, Map, Mode, Progress, TaskContext, TaskOrigin,
+};
 use pvbook_pve::Vmid;
 use pvbook_remote::Target;
 
@@ -239,6 +241,17 @@ impl TaskContext for ModuleContext {
 
     fn secret(&self, value: &str) {
         secrets::register(value);
+    }
+
+    fn origin(&self) -> Option<TaskOrigin> {
+        let check_mode = self.iteration.eval.flag(&self.context.check_mode);
+        let info = &self.reporter.as_ref()?.info;
+        Some(TaskOrigin {
+            name: info.name.clone(),
+            module: info.module.clone(),
+            location: info.location.clone(),
+            only_checks: matches!(check_mode, Ok(Some(true))),
+        })
     }
 
     fn progress(&self, progress: Progress) {

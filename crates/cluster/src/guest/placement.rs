@@ -170,6 +170,13 @@ impl Pve<'_> {
         let Some(best) = best else {
             return Err(placements.borrow().no_room(&nodes, guest));
         };
+        let has_room = |node: &&Node| placements.borrow().free_memory(node) >= guest.memory_bytes;
+        let fitting: Vec<_> = nodes
+            .iter()
+            .filter(has_room)
+            .map(|node| node.name.clone())
+            .collect();
+        let best = self.caller.choose_node(guest.name, &fitting, best);
         placements.borrow_mut().choose(guest, &best, group);
         self.task.node_turn.end();
         Ok(best)

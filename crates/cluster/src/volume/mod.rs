@@ -107,6 +107,22 @@ impl Effect {
 }
 
 impl VolumeEffect {
+    pub fn volid(&self) -> &str {
+        &self.volid
+    }
+
+    pub fn removes(&self) -> bool {
+        self.written.is_none()
+    }
+
+    /// The node that has the volume, unless its storage is shared.
+    pub fn sole_node(&self) -> Option<&NodeName> {
+        if self.storage.shared {
+            return None;
+        }
+        Some(&self.storage.node)
+    }
+
     pub(crate) fn scope(&self) -> Scope {
         scope_of(&self.volid)
     }
@@ -132,6 +148,15 @@ fn file_of(volid: &str) -> Option<(&str, &str)> {
     FILE_CONTENT_TYPES
         .contains(&content)
         .then_some((content, name))
+}
+
+/// Whether the volume is a snippet or one of pvbook's cloud-init ISOs, which a playbook can make again.
+pub fn is_cloud_init_data(volid: &str) -> bool {
+    match file_of(volid) {
+        Some(("snippets", _)) => true,
+        Some(("iso", name)) => name.starts_with(SEED_ISO_PREFIX),
+        _ => false,
+    }
 }
 
 /// The guest whose id is in the name of a disk (`vm-101-disk-0`), of a cloud-init ISO, of a backup on a file storage

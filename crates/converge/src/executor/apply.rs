@@ -9,7 +9,7 @@ use tokio::time::Instant;
 use super::rounds::ModuleCall;
 use crate::permits::{Claim, Grant};
 use crate::step::Write;
-use crate::{Done, Effect, Error, Guest, Json, Progress, Result, Scope, Step};
+use crate::{Clearance, Done, Effect, Error, Guest, Json, Progress, Result, Scope, Step};
 use pvbook_cluster::Session;
 use pvbook_cluster::succeeded;
 
@@ -133,6 +133,12 @@ impl ModuleCall<'_> {
                     .elapsed()
                     .saturating_sub(queue_time),
             );
+            return Ok(Applied::Again);
+        }
+        // Every write passes this point, with its permits held and nothing left to wait for.
+        let before_guard = Instant::now();
+        if Box::pin(self.ask_guard(step, true)).await? == Clearance::ObserveAgain {
+            self.excuse(before_guard.elapsed());
             return Ok(Applied::Again);
         }
         let result = if observer.forecasting() {

@@ -90,7 +90,7 @@ impl Executor {
     }
 }
 
-async fn cluster_name(client: &Client) -> Option<String> {
+pub(super) async fn cluster_name(client: &Client) -> Option<String> {
     let request = Request::get("/cluster/status");
     let status = tokio::time::timeout(NAME_TIMEOUT, client.send(&request))
         .await

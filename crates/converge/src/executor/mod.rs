@@ -3,6 +3,7 @@
 mod apply;
 mod clusters;
 mod fleets;
+pub(crate) mod guarding;
 pub(crate) mod interim;
 mod preflight;
 mod recover;
@@ -18,13 +19,15 @@ use std::time::Duration;
 
 use pvbook_pve::{Client, Connection, Endpoint};
 use pvbook_remote::{Pool, Target};
-use tokio::sync::watch;
+use tokio::sync::{OnceCell, watch};
 
 pub use clusters::ClusterUsed;
 pub use preflight::Upcoming;
 
 use crate::permits::Permits;
-use crate::{Error, ErrorKind, Kind, Map, Observer, Outcome, Result, Spec, Status, Task};
+use crate::{
+    Error, ErrorKind, Guard, Kind, Map, Mode, Observer, Outcome, Result, Spec, Status, Task,
+};
 use pvbook_cluster::{Cluster, Queue, Unknowns};
 
 #[derive(Default)]
@@ -33,6 +36,8 @@ pub struct Settings {
     pub simulation: Option<Simulation>,
     /// Someone is watching, so it is worth reading task logs for percentages.
     pub live_progress: bool,
+    /// Sees each write to PVE before it is sent or foreseen.
+    pub guard: Option<Rc<dyn Guard>>,
 }
 
 pub struct Simulation {
@@ -56,6 +61,8 @@ pub(crate) struct RunState {
     clients: RefCell<HashMap<Connection, Login>>,
     /// By the cluster's id, with a client to ask it.
     clusters_used: RefCell<BTreeMap<usize, (ClusterUsed, Rc<Client>)>>,
+    /// The clusters that the guard has been told of, by their addresses.
+    introduced: RefCell<HashMap<String, Rc<OnceCell<()>>>>,
     /// The addresses of the real cluster that the simulator stands in for.
     simulated_urls: RefCell<Vec<Endpoint>>,
     /// Counts writes, so that a plan can tell whether one happened since its observation.
@@ -140,6 +147,7 @@ impl Executor {
             id_queue: Queue::default(),
             clients: RefCell::default(),
             clusters_used: RefCell::default(),
+            introduced: RefCell::default(),
             simulated_urls: RefCell::default(),
             clock: Cell::new(0),
             last_write: RefCell::default(),
@@ -154,7 +162,11 @@ impl Executor {
     }
 
     /// Runs one module call to its end. `args` are rendered, with `omit` left out.
-    pub async fn run(&self, spec: &Spec, args: Map, task: Task) -> Outcome {
+    pub async fn run(&self, spec: &Spec, args: Map, mut task: Task) -> Outcome {
+        // A run's diffs can be compared with a plan's only if they are as full, whether or not they are shown.
+        task.diff |= spec.kind == Kind::Pve
+            && task.mode == Mode::Apply
+            && self.run_state.guard_uses_saved_plan();
         let observer = Observer::new(self.run_state.clone(), task, false);
         let mut call = rounds::ModuleCall::new(&observer, spec.name);
         let not_real = observer.forecasting() || self.run_state.settings.simulation.is_some();
@@ -174,6 +186,7 @@ impl Executor {
         self.run_state.note_cluster(&observer);
         let passed_over = call.unforeseen;
         let outcome = call.outcome(end);
+        Box::pin(observer.tell_guard_of_end(&outcome)).await;
         let is_unknown = match outcome.status {
             Status::Undetermined => true,
             // A module on a host does not know what its files and commands mean to PVE.

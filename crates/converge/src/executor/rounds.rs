@@ -11,7 +11,7 @@ use super::interim::Interim;
 use super::together::Lane;
 use crate::permits::Grant;
 use crate::{
-    Change, Diff, Effect, Error, Fate, Map, Mode, Observer, Outcome, Plan, Progress, Report,
+    Change, Diff, Effect, Error, Fate, Kind, Map, Mode, Observer, Outcome, Plan, Progress, Report,
     Result, Spec, Step, Subject, Wait,
 };
 use pvbook_cluster::Backoff;
@@ -108,7 +108,8 @@ impl<'a> ModuleCall<'a> {
             }
         }
         let module = spec.instantiate(args)?;
-        if spec.no_check_mode && observer.forecasting() {
+        let is_passed_over = spec.kind == Kind::Host && observer.guard_passes_over();
+        if (spec.no_check_mode || is_passed_over) && observer.forecasting() {
             return self.unforeseeable(Report::new(), spec.name);
         }
         let mut vanishings = 0;
@@ -307,7 +308,11 @@ impl<'a> ModuleCall<'a> {
             .first()
             .map(|step| step.label.clone())
             .unwrap_or_default();
+        self.share_diffs_with_steps(&mut change);
         if observer.forecasting() && !change.foreseeable {
+            for step in &change.steps {
+                Box::pin(self.ask_guard(step, false)).await?;
+            }
             for effect in change.steps.iter().flat_map(|step| &step.effects) {
                 observer.state.touches(effect.scopes());
             }

@@ -334,6 +334,7 @@ async fn take_back(search: &Search<'_>, guest: &Guest) -> Result<Plan> {
     let step = Step::api(label, request, Effect::destroy_guest(guest))
         .on_guest(guest)
         .unfenced()
+        .recovery()
         .requires(guest.acl(), "VM.Allocate");
     let diff = Diff::value(
         "duplicate",
