@@ -46,6 +46,9 @@ pub struct PlaybookFlags {
     /// Run notified handlers even on a host that fails
     #[arg(long)]
     force_handlers: bool,
+    /// After the last play, shut down and destroy each guest of a fleet whose host has left the inventory
+    #[arg(long)]
+    prune: bool,
     /// Refuse, before any change, to destroy more than N guests and volumes
     #[arg(long, value_name = "N")]
     pub max_destroy: Option<usize>,
@@ -65,6 +68,8 @@ impl PlaybookFlags {
             skip_tags,
             start_at_task: self.start_at_task.clone(),
             force_handlers: self.force_handlers,
+            prune: self.prune,
+            max_destroy: self.max_destroy,
             ..run::Options::default()
         };
         let loader = self.tags.loader(reading, settings);
@@ -113,7 +118,8 @@ pub fn run(args: &Args) -> Result<Exit, Failure> {
     let asks = !args.yes && std::io::stdin().is_terminal();
     if limit.is_some() || asks {
         // `--check` destroys nothing, except in a task with `check_mode: false`, which no plan foresees.
-        let reviews = limit.is_some() || (!args.check && may_write_to_pve(&job.playbooks));
+        let may_destroy = job.options.prune || may_write_to_pve(&job.playbooks);
+        let reviews = limit.is_some() || (!args.check && may_destroy);
         job.approval = Some(Rc::new(Destroys::new(limit, asks, reviews)));
     }
     Ok(Exit::of(&session.run(job, &settings)?))

@@ -22,6 +22,11 @@ impl Inventory {
         self.evaluate(&terms(pattern))
     }
 
+    /// As [`Self::select_unlimited`], with no warning of a term that matches nothing.
+    pub fn select_quietly(&self, pattern: &str) -> Result<Vec<HostId>, Diagnostic> {
+        self.resolve(&terms(pattern), &mut Vec::new())
+    }
+
     /// Narrows every later [`Self::select`]. A term `@FILE` stands for the patterns in that file, one a line.
     pub fn set_limit(&mut self, pattern: &str) -> Result<(), Diagnostic> {
         let mut limit = Vec::new();

@@ -173,6 +173,7 @@ impl Walk<'_> {
             tasks,
             post_tasks,
             handlers: without_repeats(state.handlers),
+            pve_tasks: state.pve_tasks,
             context,
         })
     }

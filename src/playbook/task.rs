@@ -113,11 +113,21 @@ impl Walk<'_> {
                 None
             }
         };
-        match task.map(|task| self.complete(task, &fields, looping)) {
-            Some(task) if self.selects(&task.context) => {
-                Some(Item::Task(Arc::new(Task { order, ..task })))
-            }
-            _ => placeholder(order),
+        let Some(task) = task.map(|task| self.complete(task, &fields, looping)) else {
+            return placeholder(order);
+        };
+        let task = Arc::new(Task {
+            order: order.clone(),
+            ..task
+        });
+        if matches!(task.action, Action::Module(spec, _) if spec.kind == pvbook_converge::Kind::Pve)
+        {
+            self.play.pve_tasks.push(task.clone());
+        }
+        if self.selects(&task.context) {
+            Some(Item::Task(task))
+        } else {
+            placeholder(order)
         }
     }
 

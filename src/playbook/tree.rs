@@ -47,6 +47,8 @@ pub struct Play {
     pub post_tasks: Vec<Item>,
     /// In the order in which they run. Of two with one name, the later is notified.
     pub handlers: Vec<Arc<Task>>,
+    /// Every task for PVE that loading has met, also those that tags leave out and those in includes with a plain name.
+    pub pve_tasks: Vec<Arc<Task>>,
     /// The play's own keywords, which are already part of every task's context.
     pub context: Arc<Context>,
 }

@@ -58,6 +58,7 @@ pub(super) struct PlayState {
     /// The handlers of roles that are included dynamically.
     pub later_handlers: Vec<Arc<Task>>,
     pub notified: Vec<Node>,
+    pub pve_tasks: Vec<Arc<Task>>,
     /// The place and role of each dynamic include that has been checked.
     pub looked_into: HashSet<(String, Option<Arc<Path>>)>,
 }

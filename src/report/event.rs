@@ -4,6 +4,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use indexmap::IndexMap;
+use pvbook_cluster::guest::fleet::Orphan;
 use pvbook_converge::{ClusterUsed, Diff, Fate, Subject};
 use pvbook_pve::Vmid;
 use serde::Serialize;
@@ -276,6 +277,8 @@ pub struct Recap {
     pub left_undone: bool,
     /// Filled in only for a plan.
     pub clusters: Vec<ClusterUsed>,
+    /// Filled in only for a plan, or with `--prune`.
+    pub orphans: Vec<Orphan>,
 }
 
 /// What a failure kept from running, besides the rest of the failed hosts' own tasks.

@@ -3,11 +3,12 @@
 use std::collections::{BTreeMap, HashMap};
 
 use indexmap::IndexMap;
+use pvbook_cluster::guest::fleet::{FleetName, Orphan};
 use pvbook_converge::{ClusterUsed, Diff, Fate, Impact, Subject};
 use serde_json::{Value, json};
 
 use super::text::{Text, Tone, count, replace_word};
-use super::{Finished, Status, diff};
+use super::{Finished, Recap, Status, diff};
 
 const IMPACTS: [Impact; 5] = [
     Impact::Live,
@@ -159,15 +160,18 @@ impl Plan {
         self.all().map(|block| block.undetermined.len()).sum()
     }
 
-    pub fn event(&self, clusters: &[ClusterUsed]) -> Value {
+    pub fn event(&self, recap: &Recap) -> Value {
         let totals = self.totals();
+        let mut orphans = recap.orphans.iter().map(orphan_as_json).collect();
+        crate::secrets::redact_json(&mut orphans);
         json!({
             "event": "plan",
-            "clusters": clusters,
+            "clusters": recap.clusters,
             "create": totals.create,
             "change": totals.change,
             "destroy": totals.destroy,
             "undetermined": self.undetermined(),
+            "orphans": orphans,
             "impacts": {
                 "live": self.with_impact(Impact::Live),
                 "needs_reboot": self.with_impact(Impact::NeedsReboot),
@@ -312,6 +316,30 @@ pub(super) fn show_clusters(text: &mut Text, clusters: &[ClusterUsed]) {
                 .collect();
             show_members(text.spaces(4), &members, 4);
         }
+    }
+}
+
+fn orphan_as_json(orphan: &Orphan) -> Value {
+    let Subject { vmid, name, node } = &orphan.guest;
+    json!({ "vmid": vmid, "name": name, "node": node, "fleet": orphan.fleet, "host": orphan.host })
+}
+
+pub(super) fn show_orphans(text: &mut Text, orphans: &[Orphan]) {
+    let mut by_fleet: BTreeMap<&FleetName, Vec<Member>> = BTreeMap::new();
+    for Orphan { fleet, guest, .. } in orphans {
+        by_fleet
+            .entry(fleet)
+            .or_default()
+            .push((&guest.name, Some(guest)));
+    }
+    for (fleet, members) in by_fleet {
+        let orphans = count(members.len(), "orphan");
+        let heading = format!("The fleet {fleet} has {orphans}, which only --prune destroys:");
+        show_members(
+            text.end().line(Tone::Yellow, &heading).spaces(4),
+            &members,
+            4,
+        );
     }
 }
 

@@ -243,7 +243,7 @@ impl Reporters {
         terminal::draw_live(Vec::new());
         if self.options.format == Format::Json {
             if self.options.plan {
-                json::emit(&self.plan.event(&recap.clusters));
+                json::emit(&self.plan.event(recap));
             }
             json::recap(recap, &self.activity.timing, total);
         } else {
@@ -272,6 +272,7 @@ impl Reporters {
         if self.options.plan {
             plan::show_clusters(&mut text, &recap.clusters);
             self.plan.show_blocks(&mut text);
+            plan::show_orphans(&mut text, &recap.orphans);
             self.failures.show(&mut text, self.lines.printed);
             self.plan.show_totals(
                 &mut text,

@@ -2,12 +2,14 @@
 //!
 //! Each folder imports only those after it:
 //!
+//! - `fleets` finds the orphans of the inventory's fleets, and prunes them.
 //! - `play` takes each play through its batches, and starts the tasks that the schedule hands out.
 //! - `task` runs one task on one host.
 //! - `state` is what the tasks of a run, a play and a batch share.
 //! - `render` turns what the user wrote into values for one host.
 
 pub mod builtin_specs;
+mod fleets;
 mod interrupts;
 mod options;
 mod outcome;
@@ -34,11 +36,14 @@ pub async fn play_all(
     signals: &mut Signals,
 ) -> Recap {
     let engine = Rc::new(state::engine::Engine::new(services, options));
+    let orphans = fleets::OrphanRecap::default();
     let ended = tokio::select! {
         // First, so that nothing starts after a signal that has already come.
         biased;
         () = interrupts::watch(&engine, signals) => Ok(()),
-        ended = play::run_all(&engine, playbooks) => ended,
+        ended = fleets::around_plays(&engine, playbooks, &orphans) => ended,
     };
-    engine.recap(ended)
+    let mut recap = engine.recap(ended);
+    orphans.add_to(&mut recap);
+    recap
 }

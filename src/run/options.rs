@@ -34,6 +34,9 @@ pub struct Options {
     pub tags: Vec<String>,
     pub skip_tags: Vec<String>,
     pub start_at_task: Option<String>,
+    /// Destroy the orphans after the last play.
+    pub prune: bool,
+    pub max_destroy: Option<usize>,
     pub force_handlers: bool,
     pub any_errors_fatal: bool,
     pub gathering: Gathering,
@@ -65,6 +68,8 @@ impl Default for Options {
             tags: Vec::new(),
             skip_tags: Vec::new(),
             start_at_task: None,
+            prune: false,
+            max_destroy: None,
             force_handlers: false,
             any_errors_fatal: false,
             gathering: Gathering::default(),

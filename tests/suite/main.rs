@@ -17,6 +17,7 @@ mod inventory;
 mod layout;
 mod lifecycle;
 mod load;
+mod orphans;
 mod plans;
 mod released;
 mod reliability;

@@ -10,4 +10,5 @@ mod preflight;
 mod prompts;
 mod sequence;
 
+pub use prompts::prompt_all;
 pub use sequence::run_all;

@@ -18,7 +18,8 @@ use crate::yaml::Node;
 pub async fn prompt_all(engine: &Engine, play: &Rc<PlayVars>) -> Result<(), Stop> {
     let eval = Evaluator::new(View::new(&engine.vars, Some(play), None));
     for prompt in &play.play.vars_prompt {
-        if !engine.vars.extra.contains_key(&prompt.name) {
+        let is_answered = play.prompted.borrow().contains_key(&prompt.name);
+        if !is_answered && !engine.vars.extra.contains_key(&prompt.name) {
             let value = answer(engine, prompt, &eval).await?;
             // A password that happens to hold braces must not be quoted in a template's error.
             let var = match value.as_str() {

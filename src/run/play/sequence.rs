@@ -37,17 +37,21 @@ enum AfterPlay {
     Stop,
 }
 
-pub async fn run_all(engine: &Rc<Engine>, playbooks: &[Playbook]) -> Result<(), Problems> {
+/// `plays` has the variables of each of the playbooks' plays, in order.
+pub async fn run_all(
+    engine: &Rc<Engine>,
+    playbooks: &[Playbook],
+    plays: &[Rc<PlayVars>],
+) -> Result<(), Problems> {
     check(engine, playbooks)?;
-    let mut plays_left: usize = playbooks.iter().map(|playbook| playbook.plays.len()).sum();
+    let mut plays_left = plays.iter();
     'playbooks: for playbook in playbooks {
-        for play in &playbook.plays {
-            let then = run_play(engine, Rc::new(PlayVars::new(play))).await;
+        for vars in plays_left.by_ref().take(playbook.plays.len()) {
+            let then = run_play(engine, vars.clone()).await;
             if engine.is_interrupted() {
                 return Ok(());
             }
             let then = then.inspect_err(|_| engine.unfinished.borrow_mut().plays = true)?;
-            plays_left -= 1;
             if then == AfterPlay::Stop {
                 break 'playbooks;
             }
@@ -56,7 +60,7 @@ pub async fn run_all(engine: &Rc<Engine>, playbooks: &[Playbook]) -> Result<(), 
             break;
         }
     }
-    engine.unfinished.borrow_mut().plays = plays_left > 0;
+    engine.unfinished.borrow_mut().plays = plays_left.len() > 0;
     Ok(())
 }
 
@@ -92,16 +96,7 @@ fn check(engine: &Engine, playbooks: &[Playbook]) -> Result<(), Problems> {
 
 async fn run_play(engine: &Rc<Engine>, vars: Rc<PlayVars>) -> Result<AfterPlay, Problems> {
     let play = &vars.play.clone();
-    engine
-        .vars
-        .playbook_dir
-        .replace(Some(play.dir.to_path_buf()));
-    engine
-        .vars
-        .inventory
-        .borrow_mut()
-        .set_playbook_dir(&play.dir)
-        .map_err(as_problems)?;
+    engine.enter_playbook_dir(&play.dir).map_err(as_problems)?;
     prompt_all(engine, &vars).await.map_err(as_problems)?;
     let files = VarsFiles::default();
     files

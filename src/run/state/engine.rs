@@ -2,6 +2,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, HashMap, HashSet};
+use std::path::Path;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
@@ -80,6 +81,20 @@ impl Engine {
 
     pub fn count(&self, host: HostId, change: impl FnOnce(&mut Counts)) {
         change(self.counts.borrow_mut().entry(host).or_default());
+    }
+
+    /// Whether a task has failed on any host, other than one that was ignored or rescued.
+    pub fn has_failures(&self) -> bool {
+        let counts = self.counts.borrow();
+        counts
+            .values()
+            .any(|counts| counts.failed + counts.unreachable > 0)
+    }
+
+    /// From here on, the `group_vars` and `host_vars` in this folder count.
+    pub fn enter_playbook_dir(&self, dir: &Path) -> Result<(), Diagnostic> {
+        self.vars.playbook_dir.replace(Some(dir.to_owned()));
+        self.vars.inventory.borrow_mut().set_playbook_dir(dir)
     }
 
     pub fn warn(&self, text: impl Into<String>) {

@@ -201,7 +201,7 @@ fn report_result(call: &TaskCall, outcome: Outcome, status: Status, rescued: boo
 }
 
 /// As Ansible counts: `ok` includes changes and ignored failures, and an include is one for each file.
-fn count(counts: &mut Counts, outcome: &Outcome, rescued: bool, includes: usize) {
+pub fn count(counts: &mut Counts, outcome: &Outcome, rescued: bool, includes: usize) {
     let changed = u32::from(outcome.is("changed"));
     match outcome.status() {
         Status::Failed | Status::Unreachable if outcome.ignored => {

@@ -17,3 +17,5 @@ mod module;
 pub mod module_context;
 mod stopped;
 mod timeout;
+
+pub use finish::count;

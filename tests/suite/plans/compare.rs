@@ -46,8 +46,11 @@ pub fn tasks(ran: &Ran) -> BTreeMap<Place, Value> {
     let mut tasks = BTreeMap::new();
     for mut event in events {
         sort_unordered(&mut event["result"], false);
-        let location = text(&event["location"]);
-        let line: u32 = location.rsplit(':').next().unwrap().parse().unwrap();
+        let line: u32 = match event["location"].as_str() {
+            Some(location) => location.rsplit(':').next().unwrap().parse().unwrap(),
+            // A prune follows the last line.
+            None => u32::MAX,
+        };
         let mut host = text(&event["host"]);
         if event["name"] == ANY_HOST {
             let earlier = tasks.keys().filter(|(other, _)| *other == line).count();

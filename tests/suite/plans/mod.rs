@@ -13,6 +13,7 @@ mod host_order;
 mod lifecycle;
 mod network;
 mod objects;
+mod prune;
 mod random;
 mod real_runs;
 mod scenario;

@@ -32,6 +32,8 @@ pub struct Setting {
 pub struct Bench {
     reach: Reach,
     project: Project,
+    /// For both the plan and the run.
+    flags: &'static str,
 }
 
 pub struct Trial {
@@ -56,12 +58,22 @@ impl Bench {
         let bench = Self {
             reach: setting.reach,
             project,
+            flags: "",
         };
         bench
             .serve(Cluster::parse(&setting.cluster).unwrap())
             .stop()
             .unwrap();
         bench
+    }
+
+    pub fn with_inventory(self, inventory: &str) -> Self {
+        self.project.write("inventory/guests.yml", inventory);
+        self
+    }
+
+    pub fn with_flags(self, flags: &'static str) -> Self {
+        Self { flags, ..self }
     }
 
     /// The cluster only counts while there is no state file yet.
@@ -139,7 +151,10 @@ impl Bench {
 
     fn command(&self, verb: &str) -> Invocation {
         self.project
-            .pvbook(&format!("{verb} site.yml -i inventory --diff"))
+            .pvbook(&format!(
+                "{verb} site.yml -i inventory --diff {}",
+                self.flags
+            ))
             .json()
     }
 

@@ -136,3 +136,29 @@ fn the_vaults_and_the_cluster_file_of_a_release_open() {
         .success()
         .says("proxy");
 }
+
+#[test]
+fn guests_that_a_release_made_join_a_fleet_with_no_other_change_and_can_then_be_pruned() {
+    let project = stored_by("38ce86b");
+    let guests = || {
+        let state: Value = serde_json::from_str(&project.read("state.json")).unwrap();
+        state["world"]["guests"].clone()
+    };
+    let before = guests();
+    let site = format!("{PLAYBOOK} --sim-state state.json -e pve_fleet=prod");
+    project
+        .run(&format!("plan {site}"))
+        .success()
+        .says("+ fleet: prod  [live]")
+        .says("Changes: 2 live.");
+    project.run(&format!("run {site}")).success();
+    assert_eq!(
+        losses("", &before, &guests()),
+        ["/100/config/description", "/101/config/description"]
+    );
+
+    project.write("hosts.yml", "all: {hosts: {web1: {pve_vmid: 101}}}");
+    project.run(&format!("run {site} --prune")).success();
+    let left: Vec<_> = guests().as_object().unwrap().keys().cloned().collect();
+    assert_eq!(left, ["101", "200", "9000"]);
+}

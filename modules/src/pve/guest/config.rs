@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::settings::{Context, Settings, Update};
-use crate::pve::guest::common::{GuestSelector, check_name};
+use crate::pve::guest::common::{GuestSelector, Role, check_name};
 
 pub(super) static SPEC: Spec = Spec::pve::<VmConfig>("vm_config")
     .returns(super::RETURNS)
@@ -40,8 +40,15 @@ pub(crate) struct VmConfig {
     pub settings: Settings,
 }
 
+pub(crate) enum Observed {
+    /// The write by which the guest joins its host's fleet.
+    Joining(Box<Plan>),
+    /// With the name that it is to get.
+    Settings(Box<Context>, Option<String>),
+}
+
 impl Module for VmConfig {
-    type Observed = (Context, Option<String>);
+    type Observed = Observed;
 
     async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {
         let mut search = self.guest.search(observer, self.settings.kind()).await?;
@@ -67,20 +74,27 @@ impl Module for VmConfig {
             Error::all(problems)?;
             return Err(search.absent());
         };
+        if let Some(plan) = search.join_fleet(&guest, Role::Editor).await? {
+            return Ok(Observed::Joining(Box::new(plan)));
+        }
         let name = search
             .selector
             .name
             .clone()
             .filter(|name| name != guest.name());
-        Ok((
-            Context::observe(observer, &search.pve, guest, &self.settings, name.is_some()).await?,
-            name,
-        ))
+        let context =
+            Context::observe(observer, &search.pve, guest, &self.settings, name.is_some()).await?;
+        Ok(Observed::Settings(Box::new(context), name))
     }
 
-    fn plan(&self, (context, name): Self::Observed) -> Result<Plan> {
-        let mut update = Update::new(context, &self.settings);
-        update.name = name;
-        update.plan(|report| report)
+    fn plan(&self, observed: Self::Observed) -> Result<Plan> {
+        match observed {
+            Observed::Joining(plan) => Ok(*plan),
+            Observed::Settings(context, name) => {
+                let mut update = Update::new(*context, &self.settings);
+                update.name = name;
+                update.plan(|report| report)
+            }
+        }
     }
 }

@@ -1,5 +1,6 @@
 //! What `vm_create` and `ct_create` share: a guest from nothing, in one request that carries its settings and its marker.
 
+use pvbook_cluster::guest::fleet::Membership;
 use pvbook_converge::{
     AtArgument, Change, Diff, Effect, Error, Guest, GuestKind, Observer, Plan, Report, Result,
 };
@@ -148,7 +149,9 @@ impl Creation {
         Error::all(problems)?;
         let mut update = Update::new(context?, settings);
         update.name = Some(name.to_owned());
-        update.description.marker = Some(Marker::made(guest.vmid));
+        let membership = search.membership_of_new(&guest).await?;
+        let marker = update.description.marker.insert(Marker::made(guest.vmid));
+        Membership::record(membership.as_ref(), marker);
         Ok(Self {
             request: Request::post(guest.kind.list_path(&guest.node)).param("vmid", guest.vmid),
             guest,

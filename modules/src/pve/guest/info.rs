@@ -176,6 +176,7 @@ impl VmInfo {
     async fn observe_as(&self, observer: &Observer, kind: GuestKind) -> Result<Report> {
         let mut search = self.guest.search(observer, kind).await?;
         search.allow_template = true;
+        search.allow_other_fleet = true;
         let pve = &search.pve;
         if search.selector.vmid.is_none() && search.selector.name.is_none() {
             return self.list(pve, kind).await;

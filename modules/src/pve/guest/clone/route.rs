@@ -3,6 +3,7 @@
 //! PVE clones straight to another node only from and to shared storage. Otherwise the clone is made beside its
 //! template and then moved, with the marker saying where to.
 
+use pvbook_cluster::guest::fleet::Membership;
 use pvbook_converge::{AtArgument, Error, ErrorKind, Guest, GuestKind, Pve, Result, Storage};
 use pvbook_pve::props::Props;
 use pvbook_pve::{NodeName, Vmid};
@@ -202,11 +203,14 @@ impl Route {
         }
         let names = VolumeNames::observe(observer, pve, &route.clone, &route.receivers).await?;
         route.foresee(task, name, names)?;
-        if let Some(claim) = Claim::first(search, &route.clone, task.pool.as_deref()).await? {
-            let mut description = Description::of(&route.clone)?;
-            description.set(Marker::CLAIM, Some(claim.word()));
-            route.clone.set("description", Some(description.encode()?));
+        let claim = Claim::first(search, &route.clone, task.pool.as_deref()).await?;
+        let membership = search.membership_of_new(&route.clone).await?;
+        let mut description = Description::of(&route.clone)?;
+        if let Some(marker) = &mut description.marker {
+            marker.set(Marker::CLAIM, claim.map(Claim::word));
+            Membership::record(membership.as_ref(), marker);
         }
+        route.clone.set("description", Some(description.encode()?));
         route.check(task, search, storage).await?;
         Ok(route)
     }

@@ -16,6 +16,7 @@ use pvbook_converge::{
 use pvbook_pve::Request;
 
 use super::birth::{Birth, is_protected};
+use super::{Role, description_write};
 use crate::pve::guest::common::{Description, Marker, Search, is_being_created, locks};
 use crate::pve::guest::drive::Drive;
 
@@ -179,7 +180,8 @@ pub(crate) fn competes(guest: &Guest) -> Result<bool> {
     Ok(ours && Claim::of(guest)? != Some(Claim::Shared))
 }
 
-/// For a task that makes its guest: what has to happen before `guest` is the confirmed bearer of its name.
+/// For a task that makes its guest: what has to happen before `guest` is the confirmed bearer of its name, and
+/// in its host's fleet.
 pub(crate) async fn settle(search: &Search<'_>, guest: &Guest) -> Result<Option<Plan>> {
     match resolve(search, guest).await? {
         Some(plan) => Ok(Some(plan)),
@@ -200,7 +202,10 @@ pub(super) async fn resolve(search: &Search<'_>, guest: &Guest) -> Result<Option
         _ => Vec::new(),
     };
     namesakes.retain(|other| !other.is_template());
-    resolve_among(search, guest, namesakes).await
+    match resolve_among(search, guest, namesakes).await? {
+        Some(plan) => Ok(Some(plan)),
+        None => search.join_fleet(guest, Role::Maker).await,
+    }
 }
 
 /// Removes `guest` if it has lost its name to one of `namesakes`, or else those that have lost theirs to it.
@@ -274,13 +279,7 @@ pub(crate) fn confirm(guest: &Guest) -> Result<Option<Plan>> {
 fn mark(guest: &Guest, claim: Option<Claim>) -> Result<Plan> {
     let mut description = Description::of(guest)?;
     description.set(Marker::CLAIM, claim.map(Claim::word));
-    let description = description.encode()?;
-    let mut request = Request::put(guest.path("/config")).param("description", &description);
-    if let Some(digest) = &guest.digest {
-        request = request.param("digest", digest);
-    }
-    let mut after = guest.clone();
-    after.config.insert("description".into(), description);
+    let (mut request, mut after) = description_write(guest, &description)?;
     // A new guest has `protection` from its template or its task, and PVE would not destroy it. It gets that back
     // if it stays after all.
     if matches!(claim, Some(Claim::Lost(_))) && after.config.shift_remove("protection").is_some() {
@@ -307,6 +306,7 @@ fn mark(guest: &Guest, claim: Option<Claim>) -> Result<Plan> {
 /// The next step in removing a guest whose claim was never confirmed.
 async fn take_back(search: &Search<'_>, guest: &Guest) -> Result<Plan> {
     let pve = &search.pve;
+    search.check_fleet(guest)?;
     locks::wait_until_idle(pve, guest).await?;
     let (birth, is_marked) = match Claim::of(guest)? {
         Some(Claim::Pending(birth)) => (birth, false),

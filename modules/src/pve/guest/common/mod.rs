@@ -3,7 +3,9 @@
 mod birth;
 pub(crate) mod claim;
 mod consent;
+mod description;
 mod differences;
+mod fleet;
 mod ha;
 mod locks;
 pub(crate) mod password_hash;
@@ -18,7 +20,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 pub(crate) use consent::{check_no_other_user, check_unprotected};
+pub(crate) use description::description_write;
 pub(crate) use differences::{placement_differences, storage_differences};
+pub(crate) use fleet::Role;
 pub(crate) use ha::{FOLLOW_UP, check_ha, follow_up, wait_for_ha_manager};
 pub(crate) use locks::{is_being_created, wait_until_idle};
 pub(crate) use pvbook_cluster::guest::marker::{Description, Marker};
@@ -46,6 +50,8 @@ pub(crate) struct Search<'a> {
     /// A name that the guest may still have.
     pub former_name: Option<String>,
     pub allow_template: bool,
+    /// The task only reads, so the guest may be of another fleet than its host's.
+    pub allow_other_fleet: bool,
 }
 
 impl GuestSelector {
@@ -69,6 +75,7 @@ impl GuestSelector {
             selector,
             former_name: None,
             allow_template: false,
+            allow_other_fleet: false,
         })
     }
 
@@ -160,6 +167,9 @@ impl Search<'_> {
         let unfinished = is_being_created(&guest) || guest.lock() == Some("destroyed");
         if !(unfinished && guest.name().is_empty() && guest.kind == self.selector.kind) {
             self.check_is_meant(&guest)?;
+        }
+        if !self.allow_other_fleet {
+            self.check_fleet(&guest)?;
         }
         if unfinished {
             return Err(locks::unfinished(&self.pve, &guest).await?.into());

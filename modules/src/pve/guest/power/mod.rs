@@ -168,6 +168,11 @@ impl VmPower {
         let pve = &search.pve;
         let mut guest = search.existing_by_status().await?;
         let power = pve.power(&guest).await?;
+        // A status does not show the fleet, so the config is read if there may be something to do.
+        if self.verb(&power).is_some() && observer.fleet()?.is_some() {
+            guest = pve.configured(guest).await?;
+            search.check_fleet(&guest)?;
+        }
         if let Some(plan) = self
             .shutdown_without_ha(observer, pve, &guest, &power)
             .await?

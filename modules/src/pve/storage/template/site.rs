@@ -118,6 +118,7 @@ impl Site {
             selector,
             former_name: None,
             allow_template: true,
+            allow_other_fleet: false,
         }
     }
 

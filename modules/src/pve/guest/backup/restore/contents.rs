@@ -1,5 +1,6 @@
 //! The guest that a backup turns into, and what making it takes.
 
+use pvbook_cluster::guest::fleet::Membership;
 use pvbook_cluster::sha256;
 use pvbook_cluster::volume::{BackupConfig, owner_of};
 use pvbook_converge::{AtArgument, Diff, Error, Guest, GuestKind, Result, Step, Storage};
@@ -189,8 +190,13 @@ impl Contents {
         })
     }
 
-    /// Has the guest's marker say which backup it came from, and how its claim on its name stands.
-    pub(super) fn mark(&mut self, archive: &str, claim: Option<&str>) -> Result<()> {
+    /// Has the guest's marker say which backup it came from, how its claim on its name stands, and its fleet.
+    pub(super) fn mark(
+        &mut self,
+        archive: &str,
+        claim: Option<&str>,
+        membership: Option<&Membership>,
+    ) -> Result<()> {
         let mut description = Description::of(&self.after)?;
         let marker = description
             .marker
@@ -203,6 +209,7 @@ impl Contents {
         }
         marker.set(Marker::RESTORED, Some(archive_hash(archive)));
         marker.set(Marker::CLAIM, claim.map(str::to_owned));
+        Membership::record(membership, marker);
         let key = "description".to_owned();
         let value = description.encode()?;
         self.after.config.insert(key.clone(), value.clone());

@@ -6,6 +6,7 @@ mod copy;
 mod existing;
 mod stub;
 
+use pvbook_cluster::guest::fleet::Membership;
 use pvbook_converge::{
     AtArgument, Error, Found, Guest, GuestKind, Module, Observer, Plan, Report, Result, Spec, Wait,
 };
@@ -373,7 +374,16 @@ impl Restore {
             }
         };
         if claim::may_mark(pve, new, pool).await? {
-            contents.mark(&self.archive, claim.map(Claim::word).as_deref())?;
+            // The backup's own record of a fleet may be long out of date.
+            let membership = match &target {
+                Target::Guest(old) => Membership::of(old)?,
+                _ => search.membership_of_new(new).await?,
+            };
+            contents.mark(
+                &self.archive,
+                claim.map(Claim::word).as_deref(),
+                membership.as_ref(),
+            )?;
         }
         Ok(Box::new(Due {
             contents,
