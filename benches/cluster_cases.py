@@ -13,6 +13,13 @@ FLEET: list[Task] = [
 ]
 
 
+# The config of a VM for which `FLEET` has nothing to do.
+SETTLED: dict[str, object] = {"cores": 2, "memory": 2048, "ciuser": "admin"}
+SETTLED |= {"scsi0": "ceph:10"}
+# The number of guests of the largest cluster.
+LARGE = 5000
+
+
 def collection_fleet(env: dict[str, str]) -> list[Task]:
     """The same work as `FLEET`, in community.proxmox's words."""
     user, rest = env["PVE_TOKEN"].split("!")
@@ -34,6 +41,13 @@ def collection_fleet(env: dict[str, str]) -> list[Task]:
     ]
 
 
+def requests_of(bench: Bench, count: int) -> str:
+    """What the last simulator was asked, for `count` VMs."""
+    requests = bench.served()
+    writes = sum(request.method != "GET" for request in requests)
+    return f"{len(requests) / count:.1f} requests a VM, {writes} writes"
+
+
 def fleet(bench: Bench) -> Iterator[Row]:
     count = 50
     variables = {"ansible_python_interpreter": "{{ ansible_playbook_python }}"}
@@ -52,9 +66,7 @@ def fleet(bench: Bench) -> Iterator[Row]:
         """One run on the cluster that is kept in `state`, and what it asked of it."""
         with bench.simulator("--time-scale", "0.02", "--state", state) as env:
             timing = bench.time(command(env), env)
-        requests = bench.served()
-        writes = sum(request.method != "GET" for request in requests)
-        return timing, f"{len(requests) / count:.1f} requests a VM, {writes} writes"
+        return timing, requests_of(bench, count)
 
     for work in (
         "50 VMs: clone, set, resize, start",
@@ -63,6 +75,45 @@ def fleet(bench: Bench) -> Iterator[Row]:
         own, asked = run("ours.state", lambda _: ours(bench))
         peer, they_asked = run("theirs.state", theirs)
         yield Row(work, own, f"{asked}. {beside(own, 'Ansible', peer)}, {they_asked}")
+
+
+def composed(bench: Bench) -> Iterator[Row]:
+    """One `vm` task beside the separate tasks that it stands for."""
+    count = 50
+    settings: Task = {"cores": 2, "memory": 2048, "ciuser": "admin"}
+    data = "#cloud-config\npackages: [qemu-guest-agent]\n"
+    disks = {"scsi0": {"size": "10G"}}
+    one: list[Task] = [
+        {"vm": {"template": 9000, "disks": disks, "vendor_data": data} | settings}
+    ]
+    name = "{{ inventory_hostname }}.yml"
+    separate: list[Task] = [
+        {"snippet_upload": {"storage": "cephfs", "filename": name, "content": data}},
+        {"vm_clone": {"template": 9000}},
+        {"vm_config": settings | {"cicustom": {"vendor": f"cephfs:snippets/{name}"}}},
+        {"disk_resize": {"disk": "scsi0", "size": "10G"}},
+        {"cloudinit_regen": None},
+        {"vm_power": {"state": "started"}},
+        {"vm_wait": None},
+    ]
+    inventory = hosts(count, pve_vmid="{{ 100 + number }}")
+    bench.write("hosts.yml", inventory)
+    # The simulator keeps its nodes' snippets on this machine.
+    nodes = {"pve[1:3]": {"ansible_connection": "local"}}
+    bench.write("nodes.yml", {"nodes": {"hosts": nodes}})
+    command = [*ours(bench), "-i", "nodes.yml", "-l", "!nodes"]
+
+    def run(state: str, tasks: list[Task]) -> tuple[Timing, str]:
+        bench.write("site.yml", play(tasks, "graph"))
+        with bench.simulator("--time-scale", "0.02", "--state", state) as env:
+            timing = bench.time(command, env)
+        return timing, requests_of(bench, count)
+
+    for work in ("50 VMs with `vm`, booted", "The same, with nothing to change"):
+        own, asked = run("one.state", one)
+        theirs, they_asked = run("separate.state", separate)
+        peer = beside(own, "Seven tasks", theirs)
+        yield Row(work, own, f"{asked}. {peer}, {they_asked}")
 
 
 # Seconds, at time scale 1. These are the simulator's defaults.
@@ -111,23 +162,60 @@ def bound(bench: Bench) -> Iterator[Row]:
     )
 
 
-def drift(bench: Bench) -> Iterator[Row]:
+def spread_cluster(
+    count: int, config: Callable[[int], dict[str, object]]
+) -> dict[str, object]:
+    """A cluster file with the running VMs h0, h1 and so on, over 32 nodes."""
     nodes = [{"name": f"pve{n + 1}"} for n in range(32)]
-    config = {"cores": 2, "memory": 2048, "ciuser": "admin", "scsi0": "ceph:10"}
+    guests = [
+        {"vmid": 100 + n, "name": f"h{n}", "node": f"pve{n % 32 + 1}"}
+        | {"running": True, "config": config(n)}
+        for n in range(count)
+    ]
+    return {"nodes": nodes, "guests": guests}
+
+
+def timed_plan(bench: Bench, *flags: str) -> tuple[Timing, int]:
+    """A plan of `FLEET` on the cluster of `cluster.yml`, and its number of requests."""
+    bench.write("site.yml", play(FLEET, "graph"))
+    with bench.simulator("--time-scale", "0.02", "--cluster", "cluster.yml") as env:
+        timing = bench.time([*ours(bench, "plan"), *flags], env)
+    return timing, len(bench.served())
+
+
+def drift(bench: Bench) -> Iterator[Row]:
     timings, counts = [], []
-    for count in (500, 5000):
-        guests = [
-            {"vmid": 100 + n, "name": f"h{n}", "node": f"pve{n % 32 + 1}"}
-            | {"running": True, "config": config}
-            for n in range(count)
-        ]
-        bench.write("cluster.yml", {"nodes": nodes, "guests": guests})
+    for count in (LARGE // 10, LARGE):
+        bench.write("cluster.yml", spread_cluster(count, lambda _: SETTLED))
         bench.write("hosts.yml", hosts(count, pve_vmid="{{ 100 + number }}"))
-        bench.write("site.yml", play(FLEET, "graph"))
-        with bench.simulator("--time-scale", "0.02", "--cluster", "cluster.yml") as env:
-            timings.append(bench.time([*ours(bench, "plan"), "--exit-code"], env))
-        counts.append(len(bench.served()))
-    growth = f"{timings[1].seconds / timings[0].seconds:.1f} times 500 VMs"
+        timing, requests = timed_plan(bench, "--exit-code")
+        timings.append(timing)
+        counts.append(requests)
+    growth = f"{timings[1].seconds / timings[0].seconds:.1f} times {LARGE // 10} VMs"
     asked = f"{counts[1]:,} requests against {counts[0]:,}"
-    work = "`plan` of 5,000 VMs on 32 nodes, nothing to change"
+    work = f"`plan` of {LARGE:,} VMs on 32 nodes, nothing to change"
     yield Row(work, timings[1], f"{growth}; {asked}")
+
+
+def orphans(bench: Bench) -> Iterator[Row]:
+    """The cluster of `drift` as a fleet, of which one VM in a hundred has lost its host."""
+    lost = LARGE // 100
+    ids = "{{ 100 + number }}"
+    bench.write("cluster.yml", spread_cluster(LARGE, lambda _: SETTLED))
+    bench.write("hosts.yml", hosts(LARGE, pve_vmid=ids))
+    plain, plain_requests = timed_plan(bench, "--exit-code")
+
+    def member(n: int) -> dict[str, object]:
+        fields = f"vmid={100 + n} made fleet=bench fleet.host=h{n}"
+        return SETTLED | {"description": f"[//]: # (pvbook v1 {fields})"}
+
+    bench.write("cluster.yml", spread_cluster(LARGE, member))
+    bench.write("hosts.yml", hosts(LARGE - lost, pve_vmid=ids, pve_fleet="bench"))
+    own, requests = timed_plan(bench)
+    bench.expect(f"has {lost} orphans")
+    yield Row(
+        f"`plan` of a fleet of {LARGE:,} VMs, {lost} of them orphans",
+        own,
+        f"{requests:,} requests. With no fleet: {plain.seconds:.2f} s, "
+        f"{plain.megabytes:.0f} MB, {plain_requests:,} requests",
+    )

@@ -6,14 +6,15 @@ import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from cluster_cases import bound, drift, fleet
+from cluster_cases import bound, composed, drift, fleet, orphans
 from harness import Bench
 from host_cases import crowd, engine, scale, ssh, startup
 from plays import Row
 
 CASES: dict[str, Callable[[Bench], Iterator[Row]]] = {
     case.__name__: case
-    for case in (fleet, bound, drift, engine, scale, ssh, crowd, startup)
+    for case in (fleet, composed, bound, drift, orphans)
+    + (engine, scale, ssh, crowd, startup)
 }
 
 

@@ -64,6 +64,12 @@ class Bench:
             raise SystemExit(f"{' '.join(command)} failed:\n{log.read_text()[-2000:]}")
         return Timing(seconds, usage.ru_maxrss / 1024)
 
+    def expect(self, text: str) -> None:
+        """Stops unless the last program printed `text`."""
+        output = (self.root / "output.log").read_text()
+        if text not in output:
+            raise SystemExit(f"expected {text!r} in:\n{output[-2000:]}")
+
     def median(self, command: Sequence[str], runs: int) -> Timing:
         return median([self.time(command) for _ in range(runs)])
 

@@ -2,6 +2,7 @@
 # For a real cluster, change them and set PVE_URL, PVE_TOKEN and PVE_FINGERPRINT (docs/first-rollout.md).
 containers:
   vars:
+    pve_fleet: containers
     # `pveam available` on a node lists the current archives.
     ct_archive_url: http://download.proxmox.com/images/system/debian-12-standard_12.7-1_amd64.tar.zst
     ct_archive_storage: local

@@ -2,8 +2,9 @@
 # For a real cluster, change them and set PVE_URL, PVE_TOKEN and PVE_FINGERPRINT (docs/first-rollout.md).
 fleet:
   vars:
+    pve_fleet: demo # a VM of this fleet whose host is removed is an orphan, which `--prune` destroys
     vm_template: debian-12
-    snippet_storage: local
+    snippet_storage: local # for step-by-step.yml; `vm` finds one by itself
     vm_user: admin
     ansible_user: "{{ vm_user }}"
     vm_network: { ip: dhcp }

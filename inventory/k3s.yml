@@ -2,9 +2,9 @@
 # For a real cluster, change them, give your SSH key, and set PVE_URL, PVE_TOKEN and PVE_FINGERPRINT.
 k3s:
   vars:
+    pve_fleet: k3s
     k3s_version: v1.33.4+k3s1
     vm_template: debian-12
-    snippet_storage: local
     vm_cores: 2
     vm_memory: 4096
     vm_disk: 30G

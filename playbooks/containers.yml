@@ -15,29 +15,20 @@
         content_type: vztmpl
         url: "{{ ct_archive_url }}"
 
-    - name: Create the container
-      ct_create:
+    - name: Make the container # returns once it has an address
+      ct:
         ostemplate: "{{ ct_archive_storage }}:vztmpl/{{ ct_archive_url | basename }}"
         storage: "{{ ct_storage }}"
+        disks:
+          rootfs: { size: "{{ ct_disk }}" }
+          mp0: "{{ ct_data | default(omit) }}"
         ssh_public_keys: "{{ ct_ssh_keys | default(omit) }}"
         cores: "{{ ct_cores }}"
         memory: "{{ ct_memory }}"
         net0: "{{ ct_network }}"
-        mp0: "{{ ct_data | default(omit) }}"
         features: { nesting: true } # systemd needs it in an unprivileged container
         onboot: true
         tags: "{{ group_names }}"
-
-    - name: Grow the root volume
-      ct_resize:
-        size: "{{ ct_disk }}"
-
-    - name: Start
-      ct_power:
-        state: started
-
-    - name: Wait for an address
-      ct_wait:
       register: container
 
     - name: Show the address

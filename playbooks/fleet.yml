@@ -3,48 +3,25 @@
 #   pvbook run playbooks/fleet.yml -i inventory/demo.yml --sim
 #
 # Run it again at any time: it finishes what is unfinished and changes only what differs.
+# Add `--prune` to destroy the VMs whose hosts you have taken out of the inventory.
 - name: Roll out the fleet
   hosts: fleet
   strategy: graph # each VM goes ahead on its own: one boots while the next is cloned
   gather_facts: false
   tasks:
-    - name: Upload the vendor snippet
-      snippet_upload:
-        storage: "{{ snippet_storage }}"
-        filename: "pvbook-{{ vendor_data }}"
-        src: "{{ vendor_data }}"
-
-    - name: Clone the template
-      after: [] # does not wait for the snippet
-      vm_clone:
+    - name: Make the VM # returns once it is up
+      vm:
         template: "{{ vm_template }}"
         storage: "{{ vm_storage | default(omit) }}"
         cores: "{{ vm_cores }}"
         memory: "{{ vm_memory }}"
+        disks:
+          scsi0: { size: "{{ vm_disk }}" }
         tags: "{{ group_names }}"
-
-    - name: Grow the disk
-      disk_resize:
-        disk: scsi0
-        size: "{{ vm_disk }}"
-
-    - name: Set up cloud-init
-      vm_config:
         ciuser: "{{ vm_user }}"
         sshkeys: "{{ vm_ssh_keys | default(omit) }}"
         ipconfig0: "{{ vm_network }}"
-        cicustom:
-          vendor: "{{ snippet_storage }}:snippets/pvbook-{{ vendor_data }}"
-
-    - name: Regenerate the cloud-init image
-      cloudinit_regen:
-
-    - name: Start
-      vm_power:
-        state: started
-
-    - name: Wait for an address
-      vm_wait:
+        vendor_data: "{{ lookup('file', vendor_data, rstrip=false) }}"
       register: vm
 
     - name: Show the address

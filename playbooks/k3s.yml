@@ -14,47 +14,23 @@
     k3s_role: "{{ 'server' if inventory_hostname == server else 'agent' }}"
     k3s_service: "{{ 'k3s' if k3s_role == 'server' else 'k3s-agent' }}"
   tasks:
-    - name: Upload the vendor snippet
-      snippet_upload:
-        storage: "{{ snippet_storage }}"
-        filename: pvbook-k3s.yml
-        src: k3s.yml
-
-    - name: Clone the template
-      after: [] # does not wait for the snippet
-      vm_clone:
+    - name: Make the VM
+      vm:
         template: "{{ vm_template }}"
         cores: "{{ vm_cores }}"
         memory: "{{ vm_memory }}"
+        disks:
+          scsi0: { size: "{{ vm_disk }}" }
         tags: [k3s]
-
-    - name: Grow the disk
-      disk_resize:
-        disk: scsi0
-        size: "{{ vm_disk }}"
-
-    - name: Set up cloud-init
-      vm_config:
         ciuser: "{{ ansible_user }}"
         sshkeys: "{{ vm_ssh_keys | default(omit) }}"
         ipconfig0: { ip: "{{ vm_address }}/24", gw: "{{ vm_gateway }}" }
-        cicustom:
-          vendor: "{{ snippet_storage }}:snippets/pvbook-k3s.yml"
-
-    - name: Regenerate the cloud-init image
-      cloudinit_regen:
-
-    - name: Start
-      vm_power:
-        state: started
-
-    - name: Wait for an address
-      vm_wait:
+        vendor_data: "{{ lookup('file', 'k3s.yml', rstrip=false) }}"
 
     - name: Wait for SSH
       wait_for_connection:
 
-    - name: Install curl # waits while cloud-init holds dpkg's lock
+    - name: Install curl
       apt:
         name: curl
         update_cache: true

@@ -1,4 +1,4 @@
-# Destroys the VMs of fleet.yml, with their disks. The template and the snippets stay.
+# Destroys the VMs of fleet.yml, with their disks and their own snippets. The template stays.
 #
 #   pvbook plan playbooks/teardown.yml -i inventory/demo.yml
 #   pvbook run playbooks/teardown.yml -i inventory/demo.yml
@@ -22,5 +22,5 @@
             storage: "{{ backup_storage }}"
 
     - name: Destroy
-      vm_destroy:
-        stop: true
+      vm:
+        state: absent

@@ -29,10 +29,11 @@ pub struct Args {
 type Files = Vec<(&'static str, String)>;
 
 pub fn run(args: &Args) -> Result<Exit, Failure> {
+    let fleet = fleet_name(&args.directory);
     let (files, next) = if args.from_cluster {
         let client = Client::new(&Connection::from_lookup(&|_| None)?)?;
         let cluster = block_on(survey::cluster(&client))?;
-        let mut files = Choices::fitting(&cluster).files();
+        let mut files = Choices::fitting(&cluster).files(&fleet);
         let mut next = vec!["pvbook doctor", "pvbook plan playbooks/fleet.yml"];
         let existing = existing::files(&cluster);
         if !existing.is_empty() {
@@ -42,7 +43,7 @@ pub fn run(args: &Args) -> Result<Exit, Failure> {
         (files, next)
     } else {
         (
-            Choices::simulated().files(),
+            Choices::simulated().files(&fleet),
             vec!["pvbook run playbooks/fleet.yml --sim"],
         )
     };
@@ -54,6 +55,21 @@ pub fn run(args: &Args) -> Result<Exit, Failure> {
         next.join("\n    ")
     ));
     Ok(Exit::Done)
+}
+
+/// The project's name and a random tail. Two projects with one fleet name would see each other's guests as orphans, and
+/// many people will call their project `my-fleet`.
+fn fleet_name(directory: &Path) -> String {
+    let directory = std::path::absolute(directory).unwrap_or_default();
+    let project = directory.file_name().unwrap_or_default().to_string_lossy();
+    let words = project.split(|c: char| !c.is_ascii_alphanumeric());
+    let words: Vec<_> = words.filter(|word| !word.is_empty()).collect();
+    let mut name = words.join("-");
+    name.truncate(40);
+    if name.is_empty() {
+        name = "fleet".to_owned();
+    }
+    format!("{name}-{:06x}", fastrand::u32(..1 << 24))
 }
 
 fn write(directory: &Path, files: &Files) -> Result<(), Failure> {

@@ -15,7 +15,6 @@ const FIRST_VMID: u64 = 201;
 pub struct Choices {
     templates: Vec<String>,
     storages: Vec<String>,
-    snippet_storages: Vec<String>,
     nodes: Vec<String>,
     disk: String,
     disk_size: String,
@@ -30,7 +29,6 @@ impl Choices {
         Self {
             templates: list("debian-12"),
             storages: list("ceph local-lvm"),
-            snippet_storages: list("local cephfs"),
             nodes: list("pve1 pve2 pve3"),
             disk: "scsi0".into(),
             disk_size: DISK_SIZE.into(),
@@ -57,14 +55,16 @@ impl Choices {
                 .map(|(name, _)| name.clone())
                 .collect::<Vec<_>>()
         };
-        let snippet_storages = holding("snippets");
         if template.is_none() {
             report::warn(
                 "no template is visible; make one, and set `vm_template` in inventory/fleet.yml",
             );
         }
-        if snippet_storages.is_empty() {
-            report::warn("no storage takes snippets; `pvbook doctor` says how to enable them");
+        if holding("snippets").is_empty() && holding("iso").is_empty() {
+            report::warn(
+                "no storage takes snippets or ISOs, so cloud-init data cannot reach the VMs; \
+                 `pvbook doctor` says how to enable snippets",
+            );
         }
         let boot = template.and_then(|vm| {
             let order = vm.config.get("boot").map_or("", String::as_str);
@@ -95,7 +95,6 @@ impl Choices {
                 })
                 .collect(),
             storages: holding("images"),
-            snippet_storages,
             disk: boot.as_ref().map_or("scsi0", |disk| disk.key).into(),
             disk_size: larger.unwrap_or(DISK_SIZE).into(),
             hosts: free_hosts(cluster),
@@ -103,7 +102,7 @@ impl Choices {
         }
     }
 
-    pub fn files(&self) -> Files {
+    pub fn files(&self, fleet: &str) -> Files {
         let first =
             |names: &[String], otherwise| scalar(names.first().map_or(otherwise, String::as_str));
         let all = |names: &[String]| match names {
@@ -126,22 +125,18 @@ impl Choices {
             ("@TEMPLATE@", first(&self.templates, "your-template")),
             ("@STORAGES@", all(&self.storages)),
             ("@STORAGE@", first(&self.storages, "your-storage")),
-            ("@SNIPPET_STORAGES@", all(&self.snippet_storages)),
-            ("@SNIPPET_STORAGE@", first(&self.snippet_storages, "local")),
             ("@NODES@", all(&self.nodes)),
-            ("@DISK@", self.disk.clone()),
+            ("@FLEET@", scalar(fleet)),
             ("@DISK_SIZE@", scalar(&self.disk_size)),
             ("@SSH_KEYS@", ssh_keys()),
             ("@HOSTS@", hosts.collect::<Vec<_>>().join("\n")),
         ];
         let inventory = include_str!("starter/inventory.yml").to_owned();
+        let playbook = include_str!("starter/fleet.yml").replace("@DISK@", &self.disk);
         vec![
             ("ansible.cfg", include_str!("starter/settings.cfg").into()),
             ("inventory/fleet.yml", fill_blanks(inventory, &blanks)),
-            (
-                "playbooks/fleet.yml",
-                include_str!("starter/fleet.yml").into(),
-            ),
+            ("playbooks/fleet.yml", playbook),
             (
                 "playbooks/files/vendor.yml",
                 include_str!("starter/vendor.yml").into(),

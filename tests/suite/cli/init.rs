@@ -15,7 +15,7 @@ fn a_new_project_runs_on_the_simulator_at_once() {
             .success()
     };
     let first = run().never_says("warning");
-    let address = &first.task("web3", "Wait for an address").result["address"];
+    let address = &first.task("web3", "Make the VM").result["address"];
     let login = format!("ssh admin@{}", address.as_str().unwrap());
     assert_eq!(
         first.task("web3", "Show how to log in").result["msg"],
@@ -31,16 +31,33 @@ fn the_users_own_key_may_log_in() {
         "ssh-rsa AAAAB3NzaC1yc2E= me@laptop\n",
     );
     project.run("init .").success();
-    let plan = project
+    project
         .run("plan playbooks/fleet.yml --sim")
         .success()
         .says("me@laptop");
-    assert_eq!(plan.stdout.matches("+#cloud-config").count(), 1, "{plan}");
-    assert_eq!(
-        plan.stdout.matches("(as shown for web1)").count(),
-        2,
-        "{plan}"
+}
+
+#[test]
+fn a_project_has_only_its_own_orphans_even_beside_another_of_its_name() {
+    let sim = Sim::start();
+    let [first, second] = [(); 2].map(|()| {
+        let project = Project::new().against(&sim);
+        project.run("init . --from-cluster").success();
+        // The nodes of this simulator have no SSH.
+        let playbook = project.read("playbooks/fleet.yml");
+        let playbook = playbook.replace("agent: true", "agent: true\n        cloud_init: iso");
+        project.write("playbooks/fleet.yml", &playbook);
+        project.run("run playbooks/fleet.yml").success();
+        project
+    });
+    let inventory = first.read("inventory/fleet.yml");
+    first.write(
+        "inventory/fleet.yml",
+        &inventory.replace("web3:", "# web3:"),
     );
+    let plan = |project: &Project| project.run("plan playbooks/fleet.yml").success();
+    plan(&first).says("has 1 orphan").says("web3");
+    plan(&second).never_says("orphan");
 }
 
 #[test]
@@ -210,5 +227,6 @@ fn the_starter_is_fitted_to_a_cluster_with_other_names() {
     let ran = project
         .json("run playbooks/fleet.yml --sim-cluster cluster.yml --sim-time-scale 0.002")
         .success();
-    assert_eq!(ran.task("web2", "Start the VM").result["node"], "south");
+    assert_eq!(ran.task("web2", "Make the VM").result["node"], "south");
+    assert!(project.read("playbooks/fleet.yml").contains("virtio0:"));
 }

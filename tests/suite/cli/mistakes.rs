@@ -87,7 +87,7 @@ fn a_name_that_the_cluster_lacks_is_pointed_at_where_it_is_written() {
             "vm_template: debian12",
             "debian-12",
         ),
-        ("snippet_storage: local", "snippet_storage: locl", "local"),
+        ("# vm_storage: ceph", "vm_storage: cep", "ceph"),
         ("pve_node: pve2", "pve_node: pvee2", "pve2"),
     ] {
         let project = misspelt("inventory/fleet.yml", right, wrong);

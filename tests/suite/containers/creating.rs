@@ -30,7 +30,7 @@ fn the_example_is_planned_rolls_out_and_settles() {
             lab.project
                 .write_bytes(to, &std::fs::read(repository(from)).unwrap());
         }
-        lab.plan("").says("5 to create").says("4G -> 8G");
+        lab.plan("").says("5 to create").says("/var/cache/app");
         let ran = lab.run().success();
         let state = lab.sim.state();
         assert_eq!(lab.vmids(), [301, 302, 303, 311, 312]);
@@ -43,10 +43,10 @@ fn the_example_is_planned_rolls_out_and_settles() {
         assert_eq!(state.disk(302, "mp0").unwrap().size, 20 * GIB);
         assert_eq!(lab.value(312, "unprivileged"), "1");
         assert_eq!(
-            ran.task("dns2", "Wait for an address").result["address"],
+            ran.task("dns2", "Make the container").result["address"],
             "192.0.2.54"
         );
-        let leased = ran.task("cache1", "Wait for an address").result["address"].to_string();
+        let leased = ran.task("cache1", "Make the container").result["address"].to_string();
         assert!(leased.contains("203.0.113."), "{leased}");
         assert_eq!(
             lab.sent("PUT", "/config"),

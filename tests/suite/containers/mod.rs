@@ -2,6 +2,7 @@
 
 mod cloning;
 mod creating;
+mod one_task;
 mod restoring;
 mod rewrites;
 mod running;

@@ -7,8 +7,12 @@ use crate::remote::sshd::Sshd;
 use crate::support::{Project, repository};
 
 pub fn copy_example(project: &Project) {
+    copy_playbook(project, "playbooks/fleet.yml");
+}
+
+fn copy_playbook(project: &Project, playbook: &str) {
     for (to, from) in [
-        ("site.yml", "playbooks/fleet.yml"),
+        ("site.yml", playbook),
         ("files/web.yml", "playbooks/files/web.yml"),
         ("files/db.yml", "playbooks/files/db.yml"),
         ("inventory/fleet.yml", "inventory/demo.yml"),
@@ -17,12 +21,15 @@ pub fn copy_example(project: &Project) {
     }
 }
 
-fn rolls_out_settles_and_follows_a_snippet(version: Version) {
+const STEP_BY_STEP: &str = "playbooks/step-by-step.yml";
+
+/// The cluster that an example has made.
+fn rolled_out(playbook: &str, version: Version) -> Lab {
     let lab = Lab::start(Options {
         version: Some(version),
         ..Lab::options("")
     });
-    copy_example(&lab.project);
+    copy_playbook(&lab.project, playbook);
     let first = lab.run().success();
     let state = lab.sim.state();
     assert_eq!(lab.vmids().len(), 12);
@@ -51,12 +58,16 @@ fn rolls_out_settles_and_follows_a_snippet(version: Version) {
             .all(|vmid| state.guests[vmid].running && state.guests[vmid].boots.len() == 1)
     );
     assert_eq!(
-        first.task("db2", "Wait for an address").result["address"],
+        first.task("db2", "Show the address").result["msg"],
         "192.0.2.22"
     );
     assert!(state.strays().is_empty() && state.locks().is_empty());
     lab.settled();
+    lab
+}
 
+fn separate_tasks_follow_a_snippet(version: Version) {
+    let lab = rolled_out(STEP_BY_STEP, version);
     lab.project.write(
         "files/db.yml",
         "#cloud-config\npackages: [mariadb-server]\n",
@@ -103,33 +114,60 @@ fn rolls_out_settles_and_follows_a_snippet(version: Version) {
 }
 
 #[test]
-fn the_example_works_on_pve_7() {
-    Version::ALL
-        .into_iter()
-        .take(1)
-        .for_each(rolls_out_settles_and_follows_a_snippet);
+fn the_example_works_on_the_oldest_and_the_newest_version() {
+    let [oldest, .., newest] = Version::ALL;
+    for version in [oldest, newest] {
+        rolled_out("playbooks/fleet.yml", version);
+    }
 }
 
 #[test]
-fn the_example_works_on_every_later_version() {
+fn vm_takes_over_what_the_separate_tasks_have_made() {
+    let lab = Lab::new("");
+    copy_playbook(&lab.project, STEP_BY_STEP);
+    lab.run_with("-l web1,db2").success();
+    copy_example(&lab.project);
+    let ran = lab.without_writes(|| lab.run_with("-l web1,db2").success());
+    assert_eq!(ran.changed(), 0);
+}
+
+#[test]
+fn the_separate_tasks_work_on_pve_7() {
+    Version::ALL
+        .into_iter()
+        .take(1)
+        .for_each(separate_tasks_follow_a_snippet);
+}
+
+#[test]
+fn the_separate_tasks_work_on_every_later_version() {
     Version::ALL
         .into_iter()
         .skip(1)
-        .for_each(rolls_out_settles_and_follows_a_snippet);
+        .for_each(separate_tasks_follow_a_snippet);
+}
+
+/// The command that runs an example on the built-in simulator, and keeps its state.
+fn simulated(playbook: &str) -> String {
+    let (playbook, inventory) = (repository(playbook), repository("inventory/demo.yml"));
+    format!("run {playbook:?} -i {inventory:?} --sim --sim-state state.json --sim-time-scale 0.01")
 }
 
 #[test]
 fn the_first_command_of_the_readme_works_and_its_state_is_kept() {
-    let project = Project::new();
-    let (playbook, inventory) = (
-        repository("playbooks/fleet.yml"),
-        repository("inventory/demo.yml"),
-    );
-    let line = format!(
-        "run {playbook:?} -i {inventory:?} --sim --sim-state state.json --sim-time-scale 0.01"
-    );
+    let (project, line) = (Project::new(), simulated("playbooks/fleet.yml"));
+    let first = project.json(&line).success().never_says("warning:");
+    assert_eq!((first.recap().len(), first.changed()), (12, 12));
+    assert_eq!(project.json(&line).success().changed(), 0);
+}
+
+#[test]
+fn hosts_share_the_uploads_of_a_snippet() {
+    let (project, line) = (Project::new(), simulated(STEP_BY_STEP));
+    let plan = project.run(&line.replacen("run", "plan", 1)).success();
+    assert_eq!(plan.stdout.matches("+#cloud-config").count(), 2, "{plan}");
+    plan.says("(as shown for web1)");
     let first = project.json(&line).success();
-    assert_eq!(first.recap().len(), 12);
     // Two files on each of three nodes, however many hosts ask for them. One host may write all three.
     let uploads = first
         .tasks()

@@ -325,7 +325,7 @@ fn the_plan_of_a_fleet_that_does_not_exist_shows_each_guest_and_writes_nothing()
     );
     assert!(
         !lab.sim
-            .file_path("pve1", "local:snippets/pvbook-web.yml")
+            .file_path("pve1", "cephfs:snippets/pvbook-ci-101-vendor.yml")
             .unwrap()
             .exists()
     );

@@ -1,4 +1,4 @@
-//! `ct_create` with another password or other keys than the container was made with.
+//! `ct_create` and `ct` with another password or other keys than the container was made with.
 
 use crate::fleet::lab::{KEY_A, KEY_B, Lab};
 
@@ -17,8 +17,8 @@ fn create(password: &str, key: &str) -> String {
     )
 }
 
-#[test]
-fn a_changed_login_is_reported_on_every_run_until_it_is_set_inside() {
+/// A cluster on which `pct exec` enters a container that was made with `KEY_A`, and that container's `authorized_keys`.
+fn with_pct() -> (Lab, String) {
     let mut lab = Lab::new("files: [{volid: 'local:vztmpl/debian.tar.zst', content: x}]")
         .hosts("box: {pve_vmid: 201, pve_node: pve1}");
     let path = format!(
@@ -33,6 +33,27 @@ fn a_changed_login_is_reported_on_every_run_until_it_is_set_inside() {
         .with_env("PATH", path))
     .with("inside/.ssh/authorized_keys", &file)
     .with("inside/shadow", "root:*:1::::::\n");
+    (lab, file)
+}
+
+#[test]
+fn ct_starts_a_container_and_then_sets_its_changed_login() {
+    let (lab, file) = with_pct();
+    let task = |key| create("first secret", key).replace("ct_create", "ct");
+    lab.apply(&task(KEY_A)).success();
+    lab.apply("- ct: {state: stopped}").success();
+    lab.play(&task(KEY_B)).plan("").says("undetermined");
+    lab.run().success().never_says("unfinished");
+    assert_eq!(
+        lab.project.read("inside/.ssh/authorized_keys"),
+        file.replace(KEY_A, KEY_B)
+    );
+    lab.settled().never_says("unfinished");
+}
+
+#[test]
+fn a_changed_login_is_reported_on_every_run_until_it_is_set_inside() {
+    let (lab, file) = with_pct();
     lab.apply(&create("first secret", KEY_A)).success();
     lab.settled().never_says("unfinished");
 

@@ -14,10 +14,7 @@ fn the_k3s_example_makes_its_vms_and_leaves_their_insides_undetermined() {
     project.run(&format!("validate {}", example())).success();
     let ran = project.json(&format!("run {} --sim", example())).success();
     for (host, address) in [("k3s-server", "192.0.2.31"), ("k3s-agent3", "192.0.2.43")] {
-        assert_eq!(
-            ran.task(host, "Wait for an address").result["address"],
-            address
-        );
+        assert_eq!(ran.task(host, "Make the VM").result["address"], address);
         assert_eq!(ran.task(host, "Install curl").status, "undetermined");
     }
     let tasks = ran.tasks();

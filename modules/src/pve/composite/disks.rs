@@ -69,12 +69,7 @@ impl Disks {
             if let Err(problem) = disk.task(&GuestSelector::default(), slot).check() {
                 problems.push(blame(slot, problem));
             }
-            if settings.names().contains(slot.as_str()) {
-                let problem =
-                    format!("`{slot}` is in `disks`, and is also set or deleted beside it");
-                let error = Error::invalid(problem).help("describe it in `disks` alone");
-                problems.push(error.at(slot).at("disks"));
-            }
+            problems.extend(check_named_once(slot, settings).err());
         }
         Error::all(problems)
     }
@@ -102,9 +97,19 @@ impl Disks {
     }
 }
 
+/// Refuses a slot of `disks` that the task's own `settings` name too.
+pub(super) fn check_named_once(slot: &str, settings: &Settings) -> Result<()> {
+    if !settings.names().contains(slot) {
+        return Ok(());
+    }
+    let problem = format!("`{slot}` is in `disks`, and is also set or deleted beside it");
+    let error = Error::invalid(problem).help("describe it in `disks` alone");
+    Err(error.at(slot).at("disks"))
+}
+
 /// A disk that would have to shrink is refused before the play's first write, so that the task's earlier stages do
-/// not change a VM which it then cannot finish.
-fn stopping_the_play(error: Error) -> Error {
+/// not change a guest which it then cannot finish.
+pub(super) fn stopping_the_play(error: Error) -> Error {
     if error.kind() == ErrorKind::Failed && error.blame().path == ["size"] {
         return error.of_kind(ErrorKind::Setup);
     }

@@ -8,47 +8,22 @@
   strategy: graph # each VM goes at its own pace
   gather_facts: false # the VMs may not exist yet
   tasks:
-    - name: Upload the cloud-init snippet
-      snippet_upload:
-        storage: "{{ snippet_storage }}"
-        filename: fleet-vendor.yml
-        src: vendor.yml
-
-    - name: Clone the template
-      after: [] # does not wait for the snippet; a task without `after` waits for all above it
-      vm_clone:
+    - name: Make the VM # returns once it is up; `pvbook doc vm` lists all that it takes
+      vm:
         template: "{{ vm_template }}"
         full: "{{ vm_storage is defined }}"
         storage: "{{ vm_storage | default(omit) }}"
         cores: "{{ vm_cores }}"
         memory: "{{ vm_memory }}"
-
-    - name: Grow the disk
-      disk_resize:
-        disk: "{{ vm_disk }}"
-        size: "{{ vm_disk_size }}"
-
-    - name: Set up cloud-init
-      vm_config:
-        agent: 1
+        disks:
+          @DISK@: { size: "{{ vm_disk_size }}" }
+        agent: true
         ciuser: "{{ vm_user }}"
         sshkeys: "{{ vm_ssh_keys | default(omit) }}"
-        ipconfig0: ip=dhcp
-        cicustom:
-          vendor: "{{ snippet_storage }}:snippets/fleet-vendor.yml"
-
-    - name: Refresh the cloud-init drive
-      cloudinit_regen:
-
-    - name: Start the VM
-      vm_power:
-        state: started
-
-    - name: Wait for an address
-      vm_wait:
-        for: address
-      register: booted
+        ipconfig0: { ip: dhcp }
+        vendor_data: "{{ lookup('file', 'vendor.yml', rstrip=false) }}"
+      register: vm
 
     - name: Show how to log in
       debug:
-        msg: "ssh {{ vm_user }}@{{ booted.address }}"
+        msg: "ssh {{ vm_user }}@{{ vm.address }}"

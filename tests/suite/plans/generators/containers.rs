@@ -6,6 +6,7 @@ use super::{Generator, guests, network, storage};
 use crate::plans::draft::{Call, Draft, Guest, Kind};
 
 pub const GENERATORS: &[Generator] = &[
+    Generator::new("ct", whole_container),
     Generator::new("ct_create", create),
     Generator::new("ct_clone", clone),
     Generator::new("ct_config", config),
@@ -86,6 +87,34 @@ fn clone(draft: &Draft) -> Call {
     args["storage"] = draft.flag().then(|| storage::for_disks(draft)).into();
     args["pool"] = draft.mention(Kind::Pool).into();
     draft.placed(draft.new_guest(Kind::Container), args)
+}
+
+/// Makes a container, or describes one that other tasks have made and changed.
+fn whole_container(draft: &Draft) -> Call {
+    let guest = Guest {
+        kind: Kind::Container,
+        name: draft.name(Kind::Container),
+    };
+    let mut args = settings(draft);
+    if draft.flag() {
+        args["ostemplate"] = archive(draft).into();
+        args["storage"] = storage::for_disks(draft).into();
+        args["net0"] = json!({"bridge": network::bridge(draft), "ip": "dhcp"});
+    } else if !draft.has(Kind::Container, guest.name) || draft.flag() {
+        args["template"] = "base".into();
+    }
+    args["pool"] = draft.mention(Kind::Pool).into();
+    let volumes = json!({
+        "rootfs": {"size": draft.pick(&["8G", "16G", "16G"])},
+        "mp1": {
+            "size": draft.pick(&["2G", "4G", "4G"]),
+            "storage": draft.pick(&["ceph", "ceph", "local-lvm"]),
+            "mp": draft.pick(&["/data", "/var/data"]),
+            "backup": draft.maybe(40, &[true, false]),
+        },
+    });
+    args["disks"] = guests::some_of(draft, 55, volumes);
+    guests::lifecycle(draft, guest, args)
 }
 
 fn config(draft: &Draft) -> Call {

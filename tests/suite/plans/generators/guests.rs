@@ -186,6 +186,20 @@ pub fn wait(draft: &Draft, kind: Kind) -> Call {
     draft.on(guest, args)
 }
 
+/// The call of `vm` or `ct`, with its power state, HA and leave to reboot.
+pub fn lifecycle(draft: &Draft, guest: Guest, mut args: Value) -> Call {
+    let state = draft.pick(&[
+        "started", "started", "started", "started", "stopped", "absent",
+    ]);
+    args["state"] = state.into();
+    args["ha"] = draft.maybe(30, &[true, true, false]).into();
+    args["allow"] = draft.maybe(50, &[json!(["reboot"])]).into();
+    args["wait"] = draft.maybe(20, &[false]).into();
+    draft.set(guest.kind, guest.name, state != "absent");
+    draft.set(Kind::Running, guest.name, state == "started");
+    draft.placed(guest, args)
+}
+
 /// Keeps each of the settings in that share of the calls.
 pub fn some_of(draft: &Draft, percent: u8, mut settings: Value) -> Value {
     let map = settings.as_object_mut().unwrap();

@@ -211,6 +211,7 @@ impl Container {
             rename_from: None,
             allow_template: false,
             settings: CtSettings(Settings::parse_for(GuestKind::Container, settings)?),
+            first_volumes: None,
         };
         let plan = adapter.observer.plan_for(&create).await;
         plan.map_err(|error| error.renaming_argument("ssh_public_keys", "pubkey"))

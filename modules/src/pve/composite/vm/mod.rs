@@ -4,10 +4,8 @@ mod cloud_init;
 mod delivery;
 mod instance;
 
-use pvbook_cluster::objects::scopes_naming;
 use pvbook_converge::{
-    Error, GuestKind, Halt, Json, KnownArgs, Map, Module, Observer, Plan, Report, Result, Scope,
-    Spec, Stages,
+    Error, GuestKind, Halt, Json, Map, Module, Observer, Plan, Report, Result, Spec, Stages,
 };
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -16,12 +14,13 @@ use self::cloud_init::CloudInit;
 use super::disks::Disks;
 pub(crate) use super::lifecycle::Allow;
 use super::lifecycle::{Lifecycle, State, selector_for};
+use super::target;
 use crate::arguments::refuse_arguments;
 use crate::pve::guest::clone::VmClone;
 use crate::pve::guest::{NAME, NODE, PENDING, REBOOT_NEEDED, VMID};
 
 pub(super) static SPEC: Spec = Spec::pve::<Vm>("vm")
-    .may_change(may_change)
+    .may_change(target::may_change)
     .returns(&[
         VMID,
         NAME,
@@ -53,23 +52,12 @@ pub(super) static SPEC: Spec = Spec::pve::<Vm>("vm")
 "#,
     );
 
-fn may_change(args: &KnownArgs) -> Vec<Scope> {
-    let mut scopes = args.guest();
-    let may_destroy = args.given("state").is_some()
-        && !matches!(args.text("state").as_deref(), Some("started" | "stopped"));
-    if may_destroy || args.given("ha").is_some() {
-        let vmid = args.text("vmid").and_then(|vmid| vmid.parse().ok());
-        scopes.extend(scopes_naming(vmid));
-    }
-    scopes
-}
-
 /// Describes a VM in one task: its template, settings, disks, cloud-init data, pool, HA and power state.
 ///
-/// It takes all of `vm_clone`'s arguments, and needs `template` only to make the VM. A new VM is started once, when all of that holds. The task returns when the
-/// VM is up: its guest agent answers, cloud-init has finished and it has an address, which becomes the host's
-/// `ansible_host` as with `vm_wait`. A change that needs a reboot is reported on every run, unless `allow` has `reboot`.
-/// What the task does not name is left as it is.
+/// It takes all of `vm_clone`'s arguments, and needs `template` only to make or rebuild the VM. A new VM is started
+/// once, when all of that holds. The task returns when the VM is up: its guest agent answers, cloud-init has finished
+/// and it has an address, which becomes the host's `ansible_host` as with `vm_wait`. A change that needs a reboot or a
+/// rebuild is reported on every run, unless `allow` has that word. What the task does not name is left as it is.
 #[derive(Deserialize, JsonSchema)]
 #[schemars(transform = without_required_template)]
 struct Vm {
@@ -106,21 +94,12 @@ impl Vm {
         !self.clone.template.trim().is_empty()
     }
 
-    async fn check_exists(&self, observer: &Observer) -> Result<()> {
-        let mut search = self.clone.guest.search(observer, GuestKind::Vm).await?;
-        search.former_name.clone_from(&self.clone.rename_from);
-        if search.optional().await?.is_some() {
-            return Ok(());
-        }
-        let problem = format!("{} does not exist", search.selector);
-        Err(Error::setup(problem).help("give the `template` to make it from"))
-    }
-
     /// The clone with its settings. Those of a VM that this task has made also name its snippets, which saves a write.
     async fn plan_clone(&self, stages: &Stages<'_>) -> Result<Plan> {
         let (observer, wants_ha) = (stages.observer(), self.lifecycle.wants_ha());
         if !self.has_template() {
-            self.check_exists(observer).await?;
+            let (guest, former_name) = (&self.clone.guest, self.clone.rename_from.as_ref());
+            target::check_exists(observer, GuestKind::Vm, guest, former_name).await?;
         }
         let mut clone = self.clone.clone();
         let snippets = self
@@ -161,22 +140,12 @@ impl Module for Vm {
     type Observed = Plan;
 
     fn check(&self) -> Result<()> {
-        let is_absent = self.lifecycle.state() == State::Absent;
+        let (state, renames) = (self.lifecycle.state(), self.clone.rename_from.is_some());
         let own = refuse_arguments([
             (
                 !self.has_template() && self.clone.snapshot.is_some(),
                 "snapshot",
                 "`snapshot` goes with `template`",
-            ),
-            (
-                !is_absent && self.clone.allow_template,
-                "allow_template",
-                "`allow_template` goes with `state: absent`; `vm_config` changes a template",
-            ),
-            (
-                is_absent && self.clone.rename_from.is_some(),
-                "rename_from",
-                "`state: absent` renames nothing; give the VM's present name as `name`",
             ),
             (
                 self.allow.contains(&Allow::Rebuild) || self.generation.is_some(),
@@ -186,6 +155,7 @@ impl Module for Vm {
         ]);
         let results = [
             own,
+            target::check_arguments(state, self.clone.allow_template, renames),
             self.clone.check(),
             self.lifecycle.check(),
             self.disks.check(&self.clone.settings),

@@ -20,7 +20,7 @@ use crate::pve::guest::common::claim::{self, Claim};
 use crate::pve::guest::common::{
     AUTO, CreationTarget, Description, GuestSelector, Marker, Search, seek,
 };
-pub(crate) use origin::Recipe;
+pub(crate) use origin::{Recipe, join_pool};
 use placement::Move;
 use route::Route;
 
@@ -129,7 +129,7 @@ impl VmClone {
         let mut differences = Vec::new();
         // An adapter compares its own arguments, as it passes on defaults that the task did not give.
         if !creation::is_made_by_this_task(observer) && !observer.is_delegated() {
-            if let Some(plan) = self.recipe().join_pool(pve, &guest).await? {
+            if let Some(plan) = join_pool(pve, &guest, self.pool.as_deref()).await? {
                 return Ok(Observed::Unsettled(Box::new(plan)));
             }
             differences = self.recipe().differences(pve, &guest).await?;

@@ -86,41 +86,6 @@ pub(crate) struct Recipe<'a> {
 }
 
 impl Recipe<'_> {
-    /// The change that puts a guest which is in no pool into the task's, if the login may see and do that.
-    pub async fn join_pool(&self, pve: &Pve<'_>, guest: &Guest) -> Result<Option<Plan>> {
-        let Some(pool) = self.pool else {
-            return Ok(None);
-        };
-        if pve.indexed_pool_of(guest.vmid).await?.is_some() {
-            return Ok(None);
-        }
-        // Without Pool.Audit on every pool, a guest that seems to be in none may be in a hidden one.
-        let may_join = pve.may("/pool", "Pool.Audit").await?
-            && pve.may(&format!("/pool/{pool}"), "Pool.Allocate").await?
-            && pve.may(&guest.acl(), "VM.Allocate").await?;
-        if !may_join || pve.pool_of(guest.vmid).await?.is_some() {
-            return Ok(None);
-        }
-        pve.pool(pool).await.at("pool")?;
-        let request =
-            pools::request(pve.version().await?, Method::Put, pool).param("vms", guest.vmid);
-        let step = Step::api(
-            format!("add {guest} to pool {pool}"),
-            request,
-            Effect::join_pool(guest.vmid, pool),
-        )
-        .on_guest_despite_lock(guest.vmid)
-        .raced_if("a pool member")
-        .wait_before_resending();
-        let diff = Diff::value("pool", None, Some(pool.to_owned()));
-        Ok(Some(
-            Change::new(Report::about(guest.subject()))
-                .step(step)
-                .diff(diff)
-                .into(),
-        ))
-    }
-
     /// A warning for each argument that the guest does not match.
     pub async fn differences(&self, pve: &Pve<'_>, guest: &Guest) -> Result<Vec<String>> {
         const NO_REBUILD: &str = "an existing guest is not rebuilt";
@@ -206,4 +171,42 @@ async fn hides_base(pve: &Pve<'_>, guest: &Guest, disks: &[Drive]) -> Result<boo
             .iter()
             .any(|storage| disk.storage() == Some(&storage.id))
     }))
+}
+
+/// The change that puts a guest which is in no pool into the task's, if the login may see and do that.
+pub(crate) async fn join_pool(
+    pve: &Pve<'_>,
+    guest: &Guest,
+    pool: Option<&str>,
+) -> Result<Option<Plan>> {
+    let Some(pool) = pool else {
+        return Ok(None);
+    };
+    if pve.indexed_pool_of(guest.vmid).await?.is_some() {
+        return Ok(None);
+    }
+    // Without Pool.Audit on every pool, a guest that seems to be in none may be in a hidden one.
+    let may_join = pve.may("/pool", "Pool.Audit").await?
+        && pve.may(&format!("/pool/{pool}"), "Pool.Allocate").await?
+        && pve.may(&guest.acl(), "VM.Allocate").await?;
+    if !may_join || pve.pool_of(guest.vmid).await?.is_some() {
+        return Ok(None);
+    }
+    pve.pool(pool).await.at("pool")?;
+    let request = pools::request(pve.version().await?, Method::Put, pool).param("vms", guest.vmid);
+    let step = Step::api(
+        format!("add {guest} to pool {pool}"),
+        request,
+        Effect::join_pool(guest.vmid, pool),
+    )
+    .on_guest_despite_lock(guest.vmid)
+    .raced_if("a pool member")
+    .wait_before_resending();
+    let diff = Diff::value("pool", None, Some(pool.to_owned()));
+    Ok(Some(
+        Change::new(Report::about(guest.subject()))
+            .step(step)
+            .diff(diff)
+            .into(),
+    ))
 }

@@ -30,28 +30,28 @@ pub(super) static SPEC: Spec = Spec::pve::<CtClone>("ct_clone")
 /// PVE locks the source, so its clones are made one after another. Without a `vmid` it gets the lowest free one, and
 /// is found again by its name and pvbook's marker. It is not started.
 #[derive(Deserialize, JsonSchema)]
-struct CtClone {
+pub(crate) struct CtClone {
     #[serde(flatten)]
-    guest: GuestSelector,
+    pub guest: GuestSelector,
     /// The name of a container that is a template, or the id of any container. For an archive, use `ct_create`.
-    template: String,
+    pub template: String,
     /// The storage for the clone's volumes, which makes it a full clone. By default they stay on the source's.
-    storage: Option<String>,
+    pub storage: Option<String>,
     /// Copy the volumes instead of linking them. By default a clone is linked wherever PVE can link it.
-    full: Option<bool>,
+    pub full: Option<bool>,
     /// A pool for the container to join.
-    pool: Option<String>,
+    pub pool: Option<String>,
     /// A snapshot of the source to clone. A running source needs one.
-    snapshot: Option<String>,
+    pub snapshot: Option<String>,
     /// The most KiB/s to copy at.
-    bwlimit: Option<u64>,
+    pub bwlimit: Option<u64>,
     /// A name that the container may still have. It is then renamed to `name`.
-    rename_from: Option<String>,
+    pub rename_from: Option<String>,
     /// Let the container have become a template since it was made.
     #[serde(default)]
-    allow_template: bool,
+    pub allow_template: bool,
     #[serde(flatten)]
-    settings: CtSettings,
+    pub settings: CtSettings,
 }
 
 impl CtClone {

@@ -1,16 +1,18 @@
 //! `ct_create`: a container from a system archive.
 
 use pvbook_converge::{
-    AtArgument, Blame, Error, Guest, GuestKind, Module, Observer, Plan, Pve, Result, Spec, closest,
+    AtArgument, Blame, Error, Guest, GuestKind, Module, Observer, Plan, Pve, Report, Result, Spec,
+    closest,
 };
 use pvbook_pve::{NodeName, Version, Vmid, VolumeId};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::login::{self, Login};
+use crate::pve::guest::clone::join_pool;
 use crate::pve::guest::common::{CreationTarget, GuestSelector, Marker, Search, seek};
 use crate::pve::guest::creation::{self, Creation, Observed};
-use crate::pve::guest::settings::{Context, CtSettings, Update, origin, public_keys};
+use crate::pve::guest::settings::{Context, CtSettings, Settings, Update, origin, public_keys};
 use crate::pve::storage_content::{Content, StorageContent};
 
 pub(super) static SPEC: Spec = Spec::pve::<CtCreate>("ct_create")
@@ -61,10 +63,14 @@ pub(crate) struct CtCreate {
     pub allow_template: bool,
     #[serde(flatten)]
     pub settings: CtSettings,
+    /// Only `ct` gives this: the volumes of a new container. For one that exists, `ct` has later stages for the volumes
+    /// and the login, which are then left alone here.
+    #[serde(skip)]
+    pub first_volumes: Option<Settings>,
 }
 
 /// A key's comment or options may hold a comma, so text is never split as a list would be.
-#[derive(Deserialize, JsonSchema)]
+#[derive(Clone, Deserialize, JsonSchema)]
 #[serde(untagged)]
 pub(crate) enum Keys {
     Text(String),
@@ -122,7 +128,11 @@ impl CtCreate {
     async fn creation(&self, search: &Search<'_>, vmid: Vmid, name: &str) -> Result<Creation> {
         let (pve, pool) = (&search.pve, self.pool.as_deref());
         creation::note_absent(search.observer)?;
-        let settings = self.settings.for_creation(self.storage.as_deref())?;
+        let mut settings = self.settings.clone();
+        if let Some(volumes) = &self.first_volumes {
+            settings.0 = settings.0.over(volumes.clone());
+        }
+        let settings = settings.for_creation(self.storage.as_deref())?;
         let settings = creation::first_settings(search, vmid, pool, settings).await?;
         let has_archive = async |node: &NodeName| self.check_archive(pve, node).await;
         let node = creation::node(search, name, &settings, has_archive).await?;
@@ -189,44 +199,81 @@ impl CtCreate {
         {
             return Err(wait.into());
         }
-        let login = self.login()?;
-        let login_state = match login.observe(observer, pve, &guest).await? {
-            login::State::Due(change) => {
-                return Ok(Observed::Unsettled(Box::new((*change).into())));
-            }
-            state => state,
-        };
         let (node, pool) = (self.guest.node.as_deref(), self.pool.as_deref());
+        let mut login = self.login()?;
+        if self.first_volumes.is_some() {
+            login = Login::default();
+            if !creation::is_made_by_this_task(observer)
+                && let Some(plan) = join_pool(pve, &guest, pool).await?
+            {
+                return Ok(Observed::Unsettled(Box::new(plan)));
+            }
+        }
         let mut warnings = creation::differences(search, &guest, node, pool).await?;
         if let Some(warning) = origin::other_archive(&guest, &self.ostemplate)? {
             warnings.push(warning);
         }
-        let vmid = guest.vmid;
-        let records_login = matches!(login_state, login::State::Unrecorded);
-        let writes = records_login || guest.name() != name;
         let settings = self.settings.on_storage(self.storage.as_deref())?;
-        let context = Context::observe(observer, pve, guest, &settings, writes).await?;
-        let mut update = Update::new(context, &settings);
-        update.name = Some(name);
-        let mut undone = None;
-        match login_state {
-            login::State::Unrecorded => {
-                update
-                    .description
-                    .marker
-                    .get_or_insert_with(|| Marker::new(vmid));
-                login.record(vmid, &mut update.description);
-            }
-            login::State::Unapplied(warning) => undone = Some(warning),
-            login::State::Unverified(warning) => warnings.push(warning),
-            login::State::Recorded | login::State::Due(_) => {}
-        }
-        Ok(Observed::Present {
-            update: Box::new(update),
-            warnings,
-            undone,
-        })
+        with_login(observer, guest, name, &settings, &login, warnings).await
     }
+
+    /// What is due for the login alone, in a container that exists.
+    pub async fn plan_login(&self, observer: &Observer, guest: &GuestSelector) -> Result<Plan> {
+        let (pve, guest) = guest.existing(observer, GuestKind::Container).await?;
+        let login = self.login()?;
+        if login.unrecorded(&guest)?.is_empty() {
+            return Ok(Report::new().into());
+        }
+        // A plan cannot look into a container that only the run will start.
+        if pve.power(&guest).await?.running {
+            pve.answerable(&guest)?;
+        }
+        let (name, unchanged) = (guest.name().to_owned(), Settings::default());
+        let observed = with_login(observer, guest, name, &unchanged, &login, Vec::new()).await?;
+        observed.plan()
+    }
+}
+
+/// What a container needs in order to have this login, name and settings.
+async fn with_login(
+    observer: &Observer,
+    guest: Guest,
+    name: String,
+    settings: &Settings,
+    login: &Login<'_>,
+    mut warnings: Vec<String>,
+) -> Result<Observed> {
+    let pve = &observer.pve()?;
+    let login_state = match login.observe(observer, pve, &guest).await? {
+        login::State::Due(change) => {
+            return Ok(Observed::Unsettled(Box::new((*change).into())));
+        }
+        state => state,
+    };
+    let vmid = guest.vmid;
+    let records_login = matches!(login_state, login::State::Unrecorded);
+    let writes = records_login || guest.name() != name;
+    let context = Context::observe(observer, pve, guest, settings, writes).await?;
+    let mut update = Update::new(context, settings);
+    update.name = Some(name);
+    let mut undone = None;
+    match login_state {
+        login::State::Unrecorded => {
+            update
+                .description
+                .marker
+                .get_or_insert_with(|| Marker::new(vmid));
+            login.record(vmid, &mut update.description);
+        }
+        login::State::Unapplied(warning) => undone = Some(warning),
+        login::State::Unverified(warning) => warnings.push(warning),
+        login::State::Recorded | login::State::Due(_) => {}
+    }
+    Ok(Observed::Present {
+        update: Box::new(update),
+        warnings,
+        undone,
+    })
 }
 
 impl Module for CtCreate {

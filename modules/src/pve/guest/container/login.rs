@@ -24,6 +24,7 @@ const EXAMINE: &str = r#"set -e; hash=$(grep '^root:' /etc/shadow | cut -d: -f2)
 file=~root/.ssh/authorized_keys; [ ! -e "$file" ] || cat "$file""#;
 
 /// What the task gives. `None` leaves a part as it is.
+#[derive(Default)]
 pub(crate) struct Login<'a> {
     pub keys: Option<Vec<String>>,
     pub password: Option<&'a str>,
@@ -92,6 +93,18 @@ impl Login<'_> {
         Ok(self.hashes(guest.vmid).iter().any(differs))
     }
 
+    /// The arguments whose value the marker does not have.
+    pub(super) fn unrecorded(&self, guest: &Guest) -> Result<Vec<&'static str>> {
+        let description = Description::of(guest)?;
+        let mut arguments = Vec::new();
+        for (argument, hash) in self.hashes(guest.vmid) {
+            if description.field(&field(argument)) != Some(&hash) {
+                arguments.push(argument);
+            }
+        }
+        Ok(arguments)
+    }
+
     pub(super) async fn observe(
         &self,
         observer: &Observer,
@@ -99,12 +112,7 @@ impl Login<'_> {
         guest: &Guest,
     ) -> Result<State> {
         let description = Description::of(guest)?;
-        let mut differing = Vec::new();
-        for (argument, hash) in self.hashes(guest.vmid) {
-            if description.field(&field(argument)) != Some(&hash) {
-                differing.push(argument);
-            }
-        }
+        let differing = self.unrecorded(guest)?;
         if differing.is_empty() {
             return Ok(State::Recorded);
         }

@@ -3,12 +3,12 @@
 //! Only creation and conversion have planners of their own. The other modules are the arguments and the manual of a
 //! container's task, and hand it to the planner that serves both kinds. Some of them are beside that planner.
 
-mod clone;
+pub(crate) mod clone;
 mod config;
 pub(crate) mod convert;
 pub(crate) mod create;
 pub(crate) mod login;
-mod resize;
+pub(crate) mod resize;
 
 use pvbook_converge::Spec;
 
@@ -26,10 +26,11 @@ pub(crate) static SPECS: &[&Spec] = &[
     &super::destroy::CT_SPEC,
 ];
 
-const PENDING: (&str, &str) = ("pending", "The keys whose change waits for a restart.");
+pub(crate) const PENDING: (&str, &str) = ("pending", "The keys whose change waits for a restart.");
 const RETURNS: &[(&str, &str)] = &[VMID, NAME, NODE, PENDING, REBOOT_NEEDED];
 
-const REFUSED: &[(&str, &str)] = &[(
+const REFUSED: &[(&str, &str)] = &[HOSTNAME];
+pub(crate) const HOSTNAME: (&str, &str) = (
     "hostname",
-    "a container's host name is its `name`; `ct_clone` renames one with `rename_from`",
-)];
+    "a container's host name is its `name`; `rename_from` renames one",
+);

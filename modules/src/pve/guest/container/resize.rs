@@ -27,13 +27,13 @@ pub(super) static SPEC: Spec = Spec::pve::<CtResize>("ct_resize")
 /// An equal size is no change, and a smaller one fails. The container may be running. If the volume grows and its
 /// file system does not, the task fails, also on later runs, until a larger size has grown both.
 #[derive(Deserialize, JsonSchema)]
-struct CtResize {
+pub(crate) struct CtResize {
     #[serde(flatten)]
-    guest: GuestSelector,
+    pub guest: GuestSelector,
     /// `rootfs`, which is the default, or a mount point such as `mp0`.
-    disk: Option<String>,
+    pub disk: Option<String>,
     /// The size to end with, with its unit: `16G`.
-    size: DiskSize,
+    pub size: DiskSize,
 }
 
 impl CtResize {
@@ -51,7 +51,7 @@ impl CtResize {
 /// (pve-container, `resize_vm`).
 const FAILURE: &str = "Failed to update the container's filesystem: ";
 
-enum Observed {
+pub(crate) enum Observed {
     Resize(Box<disk_resize::Observed>),
     /// The write that notes in the marker that the file system has stayed behind, as the config does not show it.
     Ungrown(Box<Update>),

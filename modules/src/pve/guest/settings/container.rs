@@ -32,6 +32,9 @@ const AT_ONCE: &[&str] = &[
 pub(crate) struct CtSettings(pub Settings);
 
 impl CtSettings {
+    /// The size that PVE gives a root volume.
+    pub const DEFAULT_ROOT_GIB: u32 = 4;
+
     /// The settings, with each volume that has only a size put on `storage`.
     pub fn on_storage(&self, storage: Option<&str>) -> Result<Settings> {
         let mut settings = self.0.clone();
@@ -62,7 +65,7 @@ impl CtSettings {
                     .help("give `storage`, or `rootfs: { storage: local-lvm, size: 8G }`")
                     .at("rootfs")
             })?;
-            root.set("volume", &format!("{storage}:4"))?;
+            root.set("volume", &format!("{storage}:{}", Self::DEFAULT_ROOT_GIB))?;
             let given = Map::from_iter([("rootfs".to_owned(), root.to_string().into())]);
             settings
                 .values
