@@ -19,6 +19,7 @@ mod lifecycle;
 mod load;
 mod orphans;
 mod plans;
+mod rebuild;
 mod released;
 mod reliability;
 mod remote;

@@ -82,6 +82,25 @@ const CUT_SHORT: [&str; 3] = ["unexpected status", "got timeout", "ipcc_send_rec
 /// These time-outs are the guest's answer and would only come again.
 const GUEST_TIMEOUTS: [&str; 2] = ["powerdown failed", "start failed"];
 
+impl Class {
+    /// The class of a failure for which PVE gives this text, in a reply or at the end of a task's log.
+    pub fn of_failure(text: &str) -> Self {
+        let says = |signs: &[&str]| signs.iter().any(|sign| text.contains(sign));
+        if says(&BUSY) || tells_of_lost_quorum(|words| text.contains(words)) {
+            Self::Busy
+        } else if says(&CUT_SHORT) && !says(&GUEST_TIMEOUTS) {
+            Self::Unknown
+        } else {
+            Self::Rejected
+        }
+    }
+}
+
+/// Without quorum `/etc/pve` is read-only, and most writes notice only when they open their file.
+fn tells_of_lost_quorum(mentions: impl Fn(&str) -> bool) -> bool {
+    mentions("no quorum") || (mentions("'/etc/pve/") && mentions("Permission denied"))
+}
+
 impl Error {
     pub(crate) fn new(attempt: impl fmt::Display, text: impl Into<String>, cause: Cause) -> Self {
         Self(Box::new(Failure {
@@ -151,7 +170,6 @@ impl Error {
 
     /// The one place where failures are classified, those of tasks included.
     pub fn class(&self) -> Class {
-        let says = |texts: &[&str]| texts.iter().any(|text| self.0.text.contains(text));
         match &self.0.cause {
             Cause::Connect(_) | Cause::Status { code: 595, .. } => Class::NotSent,
             Cause::Login(error) if error.class() != Class::Rejected => Class::NotSent,
@@ -164,16 +182,10 @@ impl Error {
                 ..
             } => Class::Unknown,
             Cause::Status { code: 429, .. } => Class::Busy,
-            Cause::Status { code: 500, .. } | Cause::Task { .. }
-                if says(&BUSY) || self.lacks_quorum() =>
-            {
+            Cause::Status { code: 500, .. } | Cause::Task { .. } if self.lacks_quorum() => {
                 Class::Busy
             }
-            Cause::Status { code: 500, .. } | Cause::Task { .. }
-                if says(&CUT_SHORT) && !says(&GUEST_TIMEOUTS) =>
-            {
-                Class::Unknown
-            }
+            Cause::Status { code: 500, .. } | Cause::Task { .. } => Class::of_failure(&self.0.text),
             _ => Class::Rejected,
         }
     }
@@ -277,10 +289,8 @@ impl Error {
         matches!(self.0.cause, Cause::Unfinished(_))
     }
 
-    /// Without quorum `/etc/pve` is read-only, and most writes notice only when they open their file.
     pub fn lacks_quorum(&self) -> bool {
-        self.mentions("no quorum")
-            || (self.mentions("'/etc/pve/") && self.mentions("Permission denied"))
+        tells_of_lost_quorum(|words| self.mentions(words))
     }
 
     /// Another URL of the cluster may do better.

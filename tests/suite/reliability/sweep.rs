@@ -8,6 +8,7 @@ use pvbook_sim::{Options, Request, Simulator, State, When};
 use regex::Regex;
 
 use crate::fleet::lab::Lab;
+use crate::support::{Ran, eventually};
 
 const FAULTS: [&str; 10] = [
     "595",
@@ -21,6 +22,9 @@ const FAULTS: [&str; 10] = [
     "drop-unsent",
     "no-worker",
 ];
+
+/// Failures of a request after which a run may give up. The last two are those of its task.
+const FAILURES: [&str; 3] = ["500", "task-fails", "task-fails-after=failed"];
 
 /// One clone goes straight to another node; the other has an automatic id and is migrated to a local storage.
 const HOSTS: &str = "a: {pve_vmid: 150, pve_node: pve2}, b: {pve_node: pve3, store: local-lvm}";
@@ -52,6 +56,42 @@ pub struct Scenario {
     pub variables: &'static str,
 }
 
+/// Given the cluster before a case and as it is now, says what is wrong.
+type Invariant = fn(&State, &State) -> Result<(), String>;
+
+/// What a sweep asks for besides the same end state.
+#[derive(Clone, Copy)]
+pub struct Rules {
+    /// It is checked after each kill, and again and again during each run. A sweep that has one also tries
+    /// [`FAILURES`].
+    pub invariant: Option<Invariant>,
+    /// False for a play that tries its work anew in each run, and so boots its guests again.
+    pub settles: bool,
+}
+
+impl Rules {
+    #[track_caller]
+    fn check(&self, lab: &Lab, before: &State, case: &Case) {
+        if let Some(invariant) = self.invariant {
+            assert_eq!(invariant(before, &lab.sim.state()), Ok(()), "{case:?}");
+        }
+    }
+
+    fn run(&self, lab: &Lab, before: &State, case: &Case) -> Ran {
+        if self.invariant.is_none() {
+            return lab.run();
+        }
+        self.check(lab, before, case);
+        let mut run = lab.command("run", "").json().spawn();
+        eventually("the run's end", || {
+            let has_ended = run.has_ended();
+            self.check(lab, before, case);
+            has_ended
+        });
+        run.wait()
+    }
+}
+
 const MAKE: Scenario = Scenario {
     cluster: "",
     hosts: HOSTS,
@@ -72,7 +112,7 @@ const DESTROY: Scenario = Scenario {
 
 /// The parts of a value that differ between two good runs.
 static CHANCE: LazyLock<Regex> = LazyLock::new(|| {
-    let pattern = r"(?i)([0-9a-f]{2}:){5}[0-9a-f]{2}|(?:vmid=|vm-|base-|ci\.\w+=)[\w:]+|pvbook-ci-[\w-]+| boot=\d+|disk-\d+|\b\d+/vm";
+    let pattern = r"(?i)([0-9a-f]{2}:){5}[0-9a-f]{2}|(?:vmid=|vm-|base-|ci\.\w+=|from\.id=)[\w:]+|pvbook-ci-[\w-]+| boot=\d+|disk-\d+|\b\d+/vm";
     Regex::new(pattern).unwrap()
 });
 
@@ -133,6 +173,8 @@ fn with_files(lab: &Lab) -> BTreeMap<String, String> {
 enum Case {
     /// A fault rule for one request.
     Fault(String),
+    /// As `Fault`, but it may take a second run to finish the work.
+    Failure(String),
     /// SIGKILL once the request with this number has arrived, or has run.
     Kill(u64, When),
 }
@@ -169,6 +211,14 @@ impl Scenario {
 
     /// Tries every `stride`th case, and at least one fault on every write. Prints what it tried.
     pub fn sweep(&self, name: &str, stride: usize) {
+        let rules = Rules {
+            invariant: None,
+            settles: true,
+        };
+        self.sweep_under(name, stride, rules);
+    }
+
+    pub fn sweep_under(&self, name: &str, stride: usize, rules: Rules) {
         let scratch = tempfile::tempdir().unwrap();
         let state_file = self.setup.map(|tasks| {
             let path = scratch.path().join("state");
@@ -209,13 +259,27 @@ impl Scenario {
             let faults =
                 faults.map(|fault| Case::Fault(format!("{fault},{},nth={nth}", pattern(request))));
             let kills = [When::Before, When::After].map(|when| Case::Kill(request.number, when));
+            let mut failures = Vec::new();
+            if rules.invariant.is_some() {
+                let kinds = if request.upid.is_some() {
+                    FAILURES.len()
+                } else {
+                    1
+                };
+                for failure in &FAILURES[..kinds] {
+                    failures.push(Case::Failure(format!(
+                        "{failure},{},nth={nth}",
+                        pattern(request)
+                    )));
+                }
+            }
             // Reads outnumber writes, and all go through one retry loop.
             let stride = if request.is_write() {
                 stride.min(11)
             } else {
                 stride
             };
-            for case in faults.chain(kills) {
+            for case in faults.chain(kills).chain(failures) {
                 count += 1;
                 cases.extend((count % stride == 0).then_some(case));
             }
@@ -223,7 +287,7 @@ impl Scenario {
         let try_each = |cases: &[Case]| -> Vec<bool> {
             cases
                 .iter()
-                .map(|case| self.survives(case, state_file.clone(), &expected))
+                .map(|case| self.survives(case, state_file.clone(), &expected, rules))
                 .collect()
         };
         // A case mostly waits, so the long form runs several at once.
@@ -270,16 +334,25 @@ impl Scenario {
         case: &Case,
         state_file: Option<PathBuf>,
         expected: &BTreeMap<String, String>,
+        rules: Rules,
     ) -> bool {
         let lab = self.lab(state_file);
+        let before = lab.sim.state();
         let struck = match case {
             Case::Fault(rule) => {
                 lab.inject(rule);
                 None
             }
+            Case::Failure(rule) => {
+                lab.inject(rule);
+                let ran = rules.run(&lab, &before, case);
+                assert!(matches!(ran.code, Some(0 | 1 | 2 | 4)), "{case:?}\n{ran}");
+                lab.sim.clear_faults();
+                None
+            }
             Case::Kill(number, when) => Some(kill_at(&lab, *number, *when)),
         };
-        let mut ran = lab.run();
+        let mut ran = rules.run(&lab, &before, case);
         // A create, or a container's clone, has claimed its id before its worker starts; only root clears that lock.
         let lost_worker = |request: &Request| {
             let path = &request.path;
@@ -297,15 +370,21 @@ impl Scenario {
         assert!(ran.code == Some(0), "{case:?}\n{ran}");
         lab.sim.clear_faults();
         lab.sim.wait_idle();
+        rules.check(&lab, &before, case);
         let found = with_files(&lab);
+        // A failure between a shutdown and a start is followed by a start of the old system.
+        let counts_boots = rules.settles && !matches!(case, Case::Failure(_));
         let differing: Vec<_> = expected
             .keys()
             .chain(found.keys())
+            .filter(|key| counts_boots || !key.ends_with(" boots"))
             .filter(|key| expected.get(*key) != found.get(*key))
             .map(|key| (key, expected.get(key), found.get(key)))
             .collect();
         assert!(differing.is_empty(), "{case:?}\n{differing:#?}\n{ran}");
-        lab.settled();
+        if rules.settles {
+            lab.settled();
+        }
         struck.unwrap_or_else(|| {
             lab.sim
                 .requests()
@@ -323,7 +402,7 @@ fn kill_at(lab: &Lab, number: u64, when: When) -> bool {
     });
     let mut run = lab.command("run", "").spawn();
     let mut struck = false;
-    crate::support::eventually("the request or the run's end", || {
+    eventually("the request or the run's end", || {
         struck = arrival.try_recv().is_ok();
         struck || run.has_ended()
     });

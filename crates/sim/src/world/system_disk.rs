@@ -25,12 +25,24 @@ fn last_instance_id(guest: &Guest) -> Option<String> {
     Some(image.instance_id.clone())
 }
 
+/// A VM with no boot order boots from its first disk.
+fn boot_volume(guest: &Guest) -> Option<String> {
+    let firmware = ["efidisk0", "tpmstate0"];
+    let mut disks = guest.config.drives();
+    let first = disks.find(|(key, drive)| !drive.is_cdrom() && !firmware.contains(key));
+    let drive = guest
+        .boot_disks()
+        .next()
+        .or(first.map(|(_, drive)| drive))?;
+    Some(drive.file)
+}
+
 impl World {
     /// Call this before the disk at `key` leaves its slot.
     pub fn store_system(&mut self, vmid: u32, key: &str) -> Outcome {
         let guest = self.guest(vmid)?;
         let leaving = guest.config.disks().find(|(slot, _)| *slot == key);
-        let boot_disk = guest.boot_disks().next().map(|drive| drive.file);
+        let boot_disk = boot_volume(guest);
         let Some((_, drive)) = leaving.filter(|(_, drive)| boot_disk.as_ref() == Some(&drive.file))
         else {
             return Ok(());
@@ -51,8 +63,8 @@ impl World {
     /// Gives a guest that is about to boot the system on its boot disk. Returns the instance-id that this last saw.
     pub(super) fn load_system(&mut self, vmid: u32) -> Outcome<Option<String>> {
         let guest = self.guest(vmid)?;
-        let (node, boot_disk) = (guest.node.clone(), guest.boot_disks().next());
-        let stored = boot_disk.and_then(|drive| self.volume_mut(&node, &drive.file)?.system.take());
+        let (node, boot_disk) = (guest.node.clone(), boot_volume(guest));
+        let stored = boot_disk.and_then(|volid| self.volume_mut(&node, &volid)?.system.take());
         let guest = self.guest_mut(vmid)?;
         let Some(system) = stored else {
             return Ok(last_instance_id(guest));

@@ -42,7 +42,7 @@ pub(crate) struct Lifecycle {
     /// Whether to wait until a started guest is up; true by default.
     wait: Option<bool>,
     /// Seconds to wait for it; 600 by default.
-    timeout: Option<u32>,
+    pub timeout: Option<u32>,
     /// With `state: absent`, let its detached disks (`unusedN`) be destroyed with it.
     #[serde(default)]
     detached_disks: bool,
@@ -168,6 +168,7 @@ impl Lifecycle {
         values.insert("address".into(), Json::Null);
         if runs && self.wait != Some(false) {
             let boot = Boot {
+                is_trial: false,
                 guest: guest.clone(),
                 kind,
                 timeout: self.timeout,

@@ -24,6 +24,7 @@ pub(crate) mod nic;
 pub(crate) mod place;
 pub(crate) mod power;
 pub(crate) mod prune;
+pub(crate) mod rebuild;
 pub(crate) mod revoked_keys;
 pub(crate) mod settings;
 pub(crate) mod snapshot;

@@ -126,9 +126,56 @@ fn whole_vm(draft: &Draft) -> Call {
         .map(|allow| json!(allow))
         .into();
     args["wait"] = draft.maybe(20, &[false]).into();
+    if state != "absent" && draft.chance(35) {
+        call_for_rebuild(draft, guest, &mut args);
+    }
     draft.set(Kind::Vm, guest.name, state != "absent");
     draft.set(Kind::Running, guest.name, state == "started");
     draft.placed(guest, args)
+}
+
+/// Adds a task that gives the VM a first generation, and has `args` ask for another, or for another template.
+fn call_for_rebuild(draft: &Draft, guest: Guest, args: &mut Value) {
+    let first = json!({
+        "template": "debian-12", "generation": 1, "storage": args["storage"], "ha": draft.maybe(25, &[true]),
+        "disks": {"scsi2": draft.maybe(50, &[json!({"size": "4G", "storage": "ceph"})])},
+    });
+    draft.add("vm", draft.placed(guest, first));
+    if draft.since("8.4") && draft.chance(40) {
+        args["template"] = draft.need(Kind::Template).into();
+    }
+    args["generation"] = draft.pick(&[1, 2, 2, 2]).into();
+    args["allow"] = json!(draft.maybe(85, &[["rebuild"]]));
+    args["scsihw"] = draft.maybe(70, &["virtio-scsi-single"]).into();
+    // Without an agent, the run would dial the VM's address.
+    args["agent"] = true.into();
+}
+
+/// Gives the VM the data disk of another one, which is on its node as a rule.
+fn take_disk(draft: &Draft, guest: Guest) -> Value {
+    let name = if guest.name == "vm2" { "vm3" } else { "vm2" };
+    let source = Guest { name, ..guest };
+    if draft.must_make(Kind::Vm, name) {
+        draft.add("vm_clone", plain_clone(draft, source));
+    }
+    let mut slot = need_disk(draft, source);
+    draft.set(Kind::Part, &source.part(slot), false);
+    for vm in [source, guest] {
+        draft.power(vm, false);
+        draft.add("vm_migrate", draft.on(vm, json!({"target": "pve1"})));
+    }
+    if draft.flag() {
+        draft.add(
+            "vm_disk",
+            draft.on(source, json!({"disk": slot, "state": "detached"})),
+        );
+        slot = "unused0";
+    }
+    draft.power(guest, draft.flag());
+    json!({
+        "disk": "scsi4", "take_from": {"name": name, "vmid": source.vmid(), "disk": slot},
+        "size": draft.maybe(30, &["9G"]),
+    })
 }
 
 fn create(draft: &Draft) -> Call {
@@ -176,9 +223,10 @@ pub fn need_disk(draft: &Draft, guest: Guest) -> &'static str {
 fn disk(draft: &Draft) -> Call {
     let guest = draft.guest(Kind::Vm);
     let action = draft.pick(&[
-        "add", "add", "import", "move", "move", "detached", "absent", "unused", "attach",
+        "add", "add", "import", "move", "move", "detached", "absent", "unused", "attach", "take",
     ]);
     let args = match action {
+        "take" => take_disk(draft, guest),
         "import" if draft.since("8.4") => {
             json!({"disk": "scsi2", "storage": storage::for_disks(draft), "import_from": draft.need(Kind::Image)})
         }

@@ -17,6 +17,9 @@ use super::lifecycle::{Lifecycle, State, selector_for};
 use super::target;
 use crate::arguments::refuse_arguments;
 use crate::pve::guest::clone::VmClone;
+use crate::pve::guest::common::{GuestSelector, generation};
+use crate::pve::guest::creation;
+use crate::pve::guest::rebuild::Rebuild;
 use crate::pve::guest::{NAME, NODE, PENDING, REBOOT_NEEDED, VMID};
 
 pub(super) static SPEC: Spec = Spec::pve::<Vm>("vm")
@@ -30,6 +33,10 @@ pub(super) static SPEC: Spec = Spec::pve::<Vm>("vm")
         (
             "cloud_init",
             "How the task's cloud-init data reaches it: `snippet` or `iso`.",
+        ),
+        (
+            "rolled_back",
+            "True in the failure of a rebuild that has put the old system disk back.",
         ),
         PENDING,
         REBOOT_NEEDED,
@@ -65,10 +72,12 @@ struct Vm {
     /// options to remove. A disk is added, grown or moved to match, and never shrunk or removed.
     #[serde(default)]
     disks: Disks,
-    /// What may be done to a running VM to apply a difference: `reboot`, `rebuild`.
+    /// What may be done to a running VM to apply a difference: `reboot`, or `rebuild`, which replaces its system
+    /// disk when `template` or `generation` has changed. All that is on that disk is lost; the other disks stay.
     #[serde(default)]
     allow: Vec<Allow>,
-    /// Any text. When it changes, the system disk is due for a rebuild.
+    /// Any text. When it changes or is added, the system disk is due for a rebuild. If pvbook has no record of the
+    /// VM's template, the first one is only recorded.
     generation: Option<String>,
     #[serde(flatten)]
     cloud_init: CloudInit,
@@ -113,6 +122,27 @@ impl Vm {
         Ok(plan.observing_again())
     }
 
+    fn rebuild(&self, guest: &GuestSelector) -> Rebuild {
+        let clone = &self.clone;
+        let disks = self.disks.0.iter();
+        Rebuild {
+            guest: guest.clone(),
+            template: clone.template.clone(),
+            snapshot: clone.snapshot.clone(),
+            full: clone.full,
+            bwlimit: clone.bwlimit,
+            pool: clone.pool.clone(),
+            settings: clone.settings.clone(),
+            sizes: disks
+                .filter_map(|(slot, disk)| Some((slot.clone(), disk.size?)))
+                .collect(),
+            generation: self.generation.clone(),
+            is_allowed: self.allow.contains(&Allow::Rebuild),
+            starts: self.lifecycle.state() == State::Started,
+            timeout: self.lifecycle.timeout,
+        }
+    }
+
     async fn run(&self, stages: &Stages<'_>) -> Result<Report, Halt> {
         let Self {
             clone, lifecycle, ..
@@ -122,6 +152,7 @@ impl Vm {
                 lifecycle.destroy(stages, GuestKind::Vm, &clone.guest, clone.allow_template);
             return destroy.await;
         }
+        generation::announce(stages.observer(), self.generation.as_deref())?;
         let made = stages
             .run_with("clone", async || self.plan_clone(stages).await)
             .await?;
@@ -130,6 +161,10 @@ impl Vm {
         self.disks.run(stages, &guest, storage).await?;
         let wants_ha = lifecycle.wants_ha();
         let way = self.cloud_init.run(stages, &guest, wants_ha).await?;
+        // The settings and cloud-init data come first, so that the new system's one boot has them all.
+        if self.has_template() && !creation::is_made_by_this_task(stages.observer()) {
+            stages.run("rebuild", &self.rebuild(&guest)).await?;
+        }
         let may_reboot = self.allow.contains(&Allow::Reboot);
         let finish = lifecycle.finish(stages, GuestKind::Vm, &guest, may_reboot);
         Ok(finish.await?.with("cloud_init", serde_json::json!(way)))
@@ -141,6 +176,7 @@ impl Module for Vm {
 
     fn check(&self) -> Result<()> {
         let (state, renames) = (self.lifecycle.state(), self.clone.rename_from.is_some());
+        let is_absent = state == State::Absent;
         let own = refuse_arguments([
             (
                 !self.has_template() && self.clone.snapshot.is_some(),
@@ -148,15 +184,21 @@ impl Module for Vm {
                 "`snapshot` goes with `template`",
             ),
             (
-                self.allow.contains(&Allow::Rebuild) || self.generation.is_some(),
+                !is_absent && !self.has_template() && self.generation.is_some(),
+                "generation",
+                "`generation` needs the `template` to rebuild from",
+            ),
+            (
+                !is_absent && !self.has_template() && self.allow.contains(&Allow::Rebuild),
                 "allow",
-                "this release cannot rebuild a VM",
+                "`rebuild` needs the `template` to rebuild from",
             ),
         ]);
         let results = [
             own,
             target::check_arguments(state, self.clone.allow_template, renames),
             self.clone.check(),
+            generation::check(self.generation.as_deref()),
             self.lifecycle.check(),
             self.disks.check(&self.clone.settings),
             self.cloud_init.check(&self.clone.settings),

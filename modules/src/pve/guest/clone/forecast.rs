@@ -2,10 +2,10 @@
 
 use pvbook_converge::{GuestKind, Result};
 
+use super::VmClone;
 use super::route::Route;
-use super::{VmClone, origin};
 use crate::pve::guest::addresses::{draw_generation_id, draw_macs, draw_smbios_uuid};
-use crate::pve::guest::common::{Description, Marker};
+use crate::pve::guest::common::{ClonedFrom, Description, Marker};
 use crate::pve::guest::drive::{Drive, Format, VolumeNames};
 use crate::pve::guest::revoked_keys;
 
@@ -50,7 +50,8 @@ impl Route {
             marker.set(Marker::PLACE, Some(self.destination.to_string()));
         }
         revoked_keys::note_inherited(source, &mut marker)?;
-        origin::record(&mut marker, source, task.snapshot.as_deref(), self.full)?;
+        ClonedFrom::new(source, task.snapshot.as_deref(), self.full)?
+            .write(&mut marker, ClonedFrom::FIELD);
         let text = match task.settings.description() {
             Some(text) => text.to_owned(),
             None => Description::plain(source.get("description").unwrap_or_default()),

@@ -8,6 +8,7 @@ mod placement;
 mod request;
 mod route;
 mod source;
+mod spare;
 
 use pvbook_converge::{Error, Guest, Module, Observer, Plan, Result, Spec};
 use schemars::JsonSchema;
@@ -18,11 +19,12 @@ use super::drive::Format;
 use super::settings::{Context, Settings, Stage, Update};
 use crate::pve::guest::common::claim::{self, Claim};
 use crate::pve::guest::common::{
-    AUTO, CreationTarget, Description, GuestSelector, Marker, Search, seek,
+    AUTO, CreationTarget, Description, GuestSelector, Marker, Search, generation, seek,
 };
-pub(crate) use origin::{Recipe, join_pool};
+pub(crate) use origin::{Recipe, join_pool, other_source};
 use placement::Move;
 use route::Route;
+pub(crate) use spare::find_template;
 
 pub(super) static SPEC: Spec = Spec::pve::<VmClone>("vm_clone")
     .returns(super::RETURNS)
@@ -132,7 +134,12 @@ impl VmClone {
             if let Some(plan) = join_pool(pve, &guest, self.pool.as_deref()).await? {
                 return Ok(Observed::Unsettled(Box::new(plan)));
             }
-            differences = self.recipe().differences(pve, &guest).await?;
+            let recipe = self.recipe();
+            differences = if generation::is_announced(observer) {
+                recipe.differences_besides_source(pve, &guest).await?
+            } else {
+                recipe.differences(pve, &guest).await?
+            };
         }
         differences.extend(placement::arrival(search, &guest).await?.warnings);
         let writes = marked_node.is_some() || guest.name() != name;
@@ -176,7 +183,8 @@ impl Module for VmClone {
         match target {
             CreationTarget::Absent(vmid) => {
                 creation::note_absent(observer)?;
-                let route = Route::observe(self, &search, vmid, &name).await?;
+                let mut route = Route::observe(self, &search, vmid, &name).await?;
+                generation::record_announced(observer, &mut route.clone)?;
                 Ok(Observed::Absent(Box::new(route)))
             }
             CreationTarget::Unsettled(plan) => Ok(Observed::Unsettled(plan)),

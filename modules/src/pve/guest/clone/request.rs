@@ -64,7 +64,7 @@ impl Route {
         request
     }
 
-    fn step(&self, task: &VmClone) -> Result<Step> {
+    pub(super) fn step(&self, task: &VmClone) -> Result<Step> {
         let Self { source, clone, .. } = self;
         let step = Step::api(
             label(clone.kind),

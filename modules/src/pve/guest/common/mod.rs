@@ -2,10 +2,12 @@
 
 mod birth;
 pub(crate) mod claim;
+pub(crate) mod cloned_from;
 mod consent;
 mod description;
 mod differences;
 mod fleet;
+pub(crate) mod generation;
 mod ha;
 mod locks;
 pub(crate) mod password_hash;
@@ -19,6 +21,7 @@ use pvbook_pve::Vmid;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+pub(crate) use cloned_from::ClonedFrom;
 pub(crate) use consent::{check_no_other_user, check_unprotected};
 pub(crate) use description::description_write;
 pub(crate) use differences::{placement_differences, storage_differences};

@@ -1,6 +1,7 @@
 //! `vm_destroy` and `ct_destroy`.
 
 mod losses;
+pub(crate) mod spare;
 
 use pvbook_cluster::objects::scopes_naming;
 use pvbook_converge::{
@@ -38,7 +39,7 @@ pub(super) static CT_SPEC: Spec = Spec::pve::<CtDestroy>("ct_destroy")
 /// without `detached_disks`, and one whose disk another VM uses. Its snapshots, firewall, grants, pool membership and
 /// its HA, backup and replication entries go with it, as do the ISOs of `cloudinit_iso` and the snippets that `vm`
 /// wrote for it. The plan lists them.
-#[derive(Deserialize, JsonSchema)]
+#[derive(Default, Deserialize, JsonSchema)]
 pub(crate) struct VmDestroy {
     #[serde(flatten)]
     pub guest: GuestSelector,
@@ -75,6 +76,7 @@ pub(crate) struct CtDestroy {
 pub(crate) enum Observed {
     Absent(Report),
     Running(Guest),
+    WithSpare(Box<Plan>),
     /// Its cloud-init ISOs and snippets go first: once the VM is gone, nothing says where they are.
     WithFiles(Guest, Leftovers, OwnSnippets),
     Stopped {
@@ -198,6 +200,9 @@ impl VmDestroy {
         {
             return Err(wait.into());
         }
+        if let Some(plan) = Box::pin(spare::removal(&search, &guest)).await? {
+            return Ok(Observed::WithSpare(Box::new(plan)));
+        }
         let isos = Leftovers::all(pve, &guest).await?;
         let snippets = OwnSnippets::find(pve, &guest).await?;
         if !isos.is_empty() || !snippets.is_empty() {
@@ -261,6 +266,7 @@ impl Module for VmDestroy {
     fn plan(&self, observed: Self::Observed) -> Result<Plan> {
         let change = match observed {
             Observed::Absent(report) => return Ok(report.into()),
+            Observed::WithSpare(plan) => return Ok(*plan),
             Observed::Running(guest) => stop(&guest)?,
             Observed::WithFiles(guest, isos, snippets) => {
                 snippets.add_removal(isos.removal(Report::about(guest.subject())))

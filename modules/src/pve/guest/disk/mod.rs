@@ -1,7 +1,8 @@
-//! `vm_disk`. Adding, attaching, detaching and options are VM settings, and growing is `disk_resize`; only moving and
-//! destroying are written here.
+//! `vm_disk`. Adding, attaching, detaching and options are VM settings, and growing is `disk_resize`; only moving, handing
+//! over and destroying are written here.
 
 mod destroy;
+mod hand_over;
 mod relocate;
 
 use pvbook_cluster::volume::is_stand_in;
@@ -43,10 +44,11 @@ pub(super) static SPEC: Spec = Spec::pve::<VmDisk>("vm_disk")
 - vm_disk: { disk: scsi1, storage: ceph, size: 100G, options: { discard: "on", ssd: true } }
 - vm_disk: { disk: scsi2, storage: ceph, import_from: "local:import/data.qcow2" }
 - vm_disk: { disk: scsi3, state: detached }
+- vm_disk: { disk: scsi4, take_from: { name: db1, disk: scsi1 } }
 "#,
     );
 
-/// Adds, imports, moves, grows, detaches or destroys a VM's disk.
+/// Adds, imports, moves, grows, detaches or destroys a VM's disk, or takes over that of another VM.
 ///
 /// An empty slot gets a new disk. A disk that is there is never replaced: it is moved if it is on another storage
 /// or in another format, and grown if it is smaller, also while the VM runs.
@@ -69,6 +71,9 @@ pub(crate) struct VmDisk {
     pub import_from: Option<String>,
     /// An existing volume to attach. With `detached` or `absent`, any other volume in the slot is refused.
     pub volume: Option<String>,
+    /// Another VM's disk to put into an empty slot, without a copy: that VM's `name`, its `vmid` unless pvbook made
+    /// it, and its `disk` if that is another slot. It must be on the same node, and stopped unless the disk is detached.
+    pub take_from: Option<hand_over::Source>,
     /// PVE's drive options, such as `cache`, `discard`, `iothread`, `ssd` and `backup`. They merge into those there.
     #[serde(default)]
     pub options: Map,
@@ -94,7 +99,13 @@ pub(crate) enum State {
     Absent,
 }
 
-pub(crate) struct Observed {
+pub(crate) enum Observed {
+    HandOver(Box<Plan>),
+    Slot(Box<Slot>),
+}
+
+/// What is to be done with the task's own slot.
+pub(crate) struct Slot {
     destruction: Option<Destruction>,
     relocation: Option<Relocation>,
     growth: Option<(DiskResize, <DiskResize as Module>::Observed)>,
@@ -104,11 +115,11 @@ pub(crate) struct Observed {
     warning: Option<String>,
 }
 
-impl VmDisk {
-    fn is_unused(&self) -> bool {
-        (0..256).any(|index| self.disk == format!("unused{index}"))
-    }
+fn is_unused(slot: &str) -> bool {
+    (0..256).any(|index| slot == format!("unused{index}"))
+}
 
+impl VmDisk {
     fn has_fixed_size(&self) -> bool {
         matches!(bus(&self.disk), Some("efidisk" | "tpmstate"))
     }
@@ -214,6 +225,7 @@ impl Module for VmDisk {
         let moves = self.keep_source || self.bwlimit.is_some();
         let sets = makes
             || moves
+            || self.take_from.is_some()
             || self.size.is_some()
             || !self.options.is_empty()
             || !self.delete.is_empty();
@@ -228,7 +240,8 @@ impl Module for VmDisk {
         ];
         refuse_arguments([
             (
-                bus(&self.disk).is_none() && !(self.is_unused() && self.state == State::Absent),
+                bus(&self.disk).is_none()
+                    && !(is_unused(&self.disk) && self.state == State::Absent),
                 "disk",
                 "`disk` takes a slot such as scsi1, virtio0 or sata0, and with `state: absent` one such as unused0",
             ),
@@ -241,6 +254,16 @@ impl Module for VmDisk {
                 self.volume.is_some() && makes,
                 "volume",
                 "`volume` does not go with `storage`, `format` or `import_from`",
+            ),
+            (
+                self.take_from.is_some() && (self.volume.is_some() || self.import_from.is_some()),
+                "take_from",
+                "`take_from` does not go with `volume` or `import_from`",
+            ),
+            (
+                self.take_from.is_some() && !hand_over::takes_data(&self.disk),
+                "take_from",
+                "`take_from` is for a data disk, and no EFI or TPM disk",
             ),
             (
                 self.import_from.is_some() && self.storage.is_none(),
@@ -273,6 +296,9 @@ impl Module for VmDisk {
                  use the task's own arguments",
             ),
         ])?;
+        if let Some(source) = &self.take_from {
+            source.check()?;
+        }
         self.settings(false)
             .map_err(|error| self.blame_own_argument(error))?;
         Ok(())
@@ -283,6 +309,11 @@ impl Module for VmDisk {
         search.allow_template = self.allow_template;
         let pve = &search.pve;
         let guest = search.existing().await?;
+        if let Some(source) = &self.take_from
+            && let Some(plan) = Box::pin(source.plan(&search, &guest, &self.disk)).await?
+        {
+            return Ok(Observed::HandOver(Box::new(plan)));
+        }
         let mut drive = self.drive(&guest)?;
         let mut destruction = None;
         let mut relocation = None;
@@ -341,7 +372,7 @@ impl Module for VmDisk {
         let context = Context::observe(observer, pve, guest, &settings, false)
             .await
             .map_err(blame)?;
-        Ok(Observed {
+        Ok(Observed::Slot(Box::new(Slot {
             destruction,
             relocation,
             growth,
@@ -349,11 +380,15 @@ impl Module for VmDisk {
             settings,
             values,
             warning,
-        })
+        })))
     }
 
     fn plan(&self, observed: Self::Observed) -> Result<Plan> {
-        let Observed {
+        let slot = match observed {
+            Observed::HandOver(plan) => return Ok(*plan),
+            Observed::Slot(slot) => *slot,
+        };
+        let Slot {
             destruction,
             relocation,
             growth,
@@ -361,7 +396,7 @@ impl Module for VmDisk {
             settings,
             values,
             warning,
-        } = observed;
+        } = slot;
         // Planned first, so that a shrink is refused before a move; applied after it, on the new storage.
         let growth = growth
             .map(|(resize, observed)| resize.plan(observed))

@@ -2,6 +2,7 @@
 
 mod format;
 mod names;
+mod reassign;
 mod unused;
 
 use pvbook_cluster::volume::owner_of;
@@ -11,6 +12,7 @@ use pvbook_pve::{DiskSize, NodeName, Vmid};
 
 pub(crate) use format::{Format, check_format, format_of, has_base_volumes, holds_images};
 pub(crate) use names::VolumeNames;
+pub(crate) use reassign::{Reassignment, check_can_reassign};
 pub(crate) use unused::{apply_pending, keep_unused};
 
 /// Storages round a size up, LVM by the most.
@@ -143,6 +145,17 @@ impl Drive {
     pub fn owner(&self) -> Option<Vmid> {
         self.storage()?;
         owner_of(self.volume())
+    }
+
+    /// The id of the template that a linked volume depends on, as in `ceph:base-9000-disk-0/vm-101-disk-0`.
+    pub fn base(&self) -> Option<Vmid> {
+        let mut parents = self.volume().rsplit([':', '/']).skip(1);
+        parents.find_map(|part| {
+            let rest = part
+                .strip_prefix("base-")
+                .or(part.strip_prefix("basevol-"))?;
+            rest.split('-').next()?.parse().ok()
+        })
     }
 
     /// The drive once its volume is a template's base volume (pve-storage, each plugin's `create_base`).

@@ -8,7 +8,7 @@ use pvbook_pve::Request;
 use super::SHUTDOWN_SECONDS;
 use super::ha_pause::HaResource;
 use super::shutdown::{Progress, Shutdown, was_asked};
-use crate::pve::guest::common::{Description, Marker};
+use crate::pve::guest::common::{Description, Marker, check_ha};
 
 const FIELD: &str = "restart";
 
@@ -51,6 +51,24 @@ pub(crate) async fn remove_stale_note(
 }
 
 impl Outage<'_> {
+    /// Refuses, before any write, a shutdown that [`Outage::begin`] could not see through.
+    pub async fn check(&self) -> Result<()> {
+        if !self.power.running {
+            return check_ha(self.guest, self.power);
+        }
+        let shutdown = Shutdown {
+            seconds: SHUTDOWN_SECONDS,
+            force: false,
+            ends_as: "stopped",
+        };
+        shutdown.check(self.pve, self.guest, self.power).await
+    }
+
+    /// Whether this task has asked the guest to shut down.
+    pub fn has_begun(&self) -> bool {
+        was_asked(self.observer)
+    }
+
     /// The next step towards a stopped guest; `None` once it is. With `restarts_as`, which is the plan's word for it,
     /// the guest is to run again afterwards.
     pub async fn begin(

@@ -6,7 +6,7 @@ use pvbook_pve::tags;
 
 use super::compare::Edit;
 use super::keys::{Form, Right};
-use crate::pve::guest::drive::Drive;
+use crate::pve::guest::drive::{Drive, bus};
 
 const AT_ONCE: &[&str] = &[
     "cpulimit",
@@ -29,16 +29,25 @@ const FIXED_WHILE_ATTACHED: &[&str] = &[
     "aio", "cache", "discard", "iothread", "product", "queues", "ro", "ssd", "vendor",
 ];
 
+fn can_hot_plug(vm: &Guest, feature: &str) -> bool {
+    let hotplug = vm
+        .in_effect("hotplug")
+        .filter(|features| *features != "1")
+        .unwrap_or("network,disk,usb");
+    tags::split(hotplug).any(|allowed| allowed == feature)
+}
+
+/// Whether a disk can enter or leave `slot` while the VM runs.
+pub(crate) fn plugs_disk(vm: &Guest, slot: &str) -> bool {
+    can_hot_plug(vm, "disk") && matches!(bus(slot), Some("scsi" | "virtio"))
+}
+
 /// Whether PVE applies the edit to a running VM, rather than keeping it for the next start.
 pub(super) fn hot_plugs(guest: &Guest, edit: &Edit) -> bool {
     if guest.kind == GuestKind::Container {
         return super::container::hot_plugs(guest, edit);
     }
-    let hotplug = guest
-        .in_effect("hotplug")
-        .filter(|features| *features != "1")
-        .unwrap_or("network,disk,usb");
-    let allows = |feature| tags::split(hotplug).any(|allowed| allowed == feature);
+    let allows = |feature| can_hot_plug(guest, feature);
     let old = guest.in_effect(&edit.name);
     let both = old
         .and_then(|old| Props::parse(&edit.name, old).ok())
@@ -72,11 +81,11 @@ pub(super) fn hot_plugs(guest: &Guest, edit: &Edit) -> bool {
             .flatten()
             .any(|set| set.contains("cpu") || set.contains("memory")),
         "efidisk0" | "tpmstate0" => false,
-        bus if edit.key.form == Form::Drive => match &both {
+        _ if edit.key.form == Form::Drive => match &both {
             Some((old, _)) if !edit.replaces_disk() => {
                 Drive::new(&edit.name, old.clone()).is_cdrom() || keeps(FIXED_WHILE_ATTACHED)
             }
-            _ => allows("disk") && matches!(bus, "scsi" | "virtio"),
+            _ => plugs_disk(guest, &edit.name),
         },
         _ => false,
     }

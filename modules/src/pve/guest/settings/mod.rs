@@ -35,6 +35,7 @@ use serde::Deserialize;
 pub(crate) use checks::bridge;
 pub(crate) use container::CtSettings;
 pub(crate) use context::{Context, Stage};
+pub(crate) use impact::plugs_disk;
 pub(crate) use parse::public_keys;
 pub(crate) use rights::host_device;
 pub(crate) use update::{Update, report};

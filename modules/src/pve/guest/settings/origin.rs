@@ -8,7 +8,7 @@ use pvbook_pve::DiskSize;
 use super::compare::Edit;
 use super::drives;
 use super::keys::Form;
-use crate::pve::guest::common::Description;
+use crate::pve::guest::common::{ClonedFrom, Description, Marker};
 
 /// The marker's field for the source of the disk at `slot`.
 pub(crate) fn import_field(slot: &str) -> String {
@@ -25,7 +25,7 @@ pub(super) fn was_made_with(guest: &Guest, slot: &str, size: DiskSize) -> Result
     Ok(Description::of(guest)?.field(&size_field(slot)) == Some(&size.to_string()))
 }
 
-pub(super) fn fingerprint(source: &str) -> String {
+pub(crate) fn fingerprint(source: &str) -> String {
     format!("{:.12}", sha256(source.as_bytes()))
 }
 
@@ -41,6 +41,12 @@ pub(crate) fn differs(guest: &Guest, field: &str, source: &str) -> Result<bool> 
         .is_some_and(|recorded| recorded != fingerprint(source)))
 }
 
+/// Forgets how the disk at `slot` was made, as another has taken its place.
+pub(crate) fn forget_disk(marker: &mut Marker, slot: &str) {
+    marker.set(&import_field(slot), None);
+    marker.set(&size_field(slot), None);
+}
+
 /// Records the source or the size of each disk that the edits make, and forgets those of each disk that leaves its slot.
 pub(super) fn record_disks(description: &mut Description, edits: &[Edit]) {
     for edit in edits.iter().filter(|edit| edit.key.form == Form::Drive) {
@@ -48,6 +54,7 @@ pub(super) fn record_disks(description: &mut Description, edits: &[Edit]) {
         if edit.old.is_some() && edit.new.is_some() && !edit.replaces_disk() {
             continue;
         }
+        ClonedFrom::forget_slot(description, slot);
         let drive = edit.new_drive();
         let source = drive
             .as_ref()

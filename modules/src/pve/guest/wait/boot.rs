@@ -36,6 +36,8 @@ pub(crate) struct Boot {
     pub kind: GuestKind,
     /// Seconds to wait at most.
     pub timeout: Option<u32>,
+    /// The boot tries a new system disk, so it is judged in full, whichever run began it and however long ago.
+    pub is_trial: bool,
 }
 
 /// `net0`, or else the guest's first NIC.
@@ -159,7 +161,9 @@ impl Boot {
         }
 
         let longest_boot = LONGEST_BOOT_SECONDS.max(seconds.into());
-        let is_booting = observer.pin(IS_BOOTING, || Ok((power.uptime < longest_boot).into()))?;
+        let is_booting = observer.pin(IS_BOOTING, || {
+            Ok((self.is_trial || power.uptime < longest_boot).into())
+        })?;
         let mut errors = Vec::new();
         if is_booting != true {
             task.timeout = Some(self.timeout.unwrap_or(SECONDS_AFTER_BOOT));
@@ -178,7 +182,7 @@ impl Boot {
             errors.join("; ")
         );
         // A failure stops a rolling change at the first guest that it breaks. A later run could not mend it.
-        if pve.has_started(guest) {
+        if self.is_trial || pve.has_started(guest) {
             return Err(Error::failed(problem).help(CLOUD_INIT_LOG));
         }
         Ok(report.warn(format!("{problem}; {CLOUD_INIT_LOG}")))

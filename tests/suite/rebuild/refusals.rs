@@ -1,0 +1,102 @@
+//! What stops a rebuild is found before any write.
+
+use super::{ALLOW, TEMPLATES, other_template, running, system, task};
+use crate::fleet::lab::{Lab, with_web1};
+
+#[test]
+fn a_snapshot_and_protection_are_refused() {
+    let lab = running("", "");
+    lab.apply("- vm_snapshot: {snapshot: before}").success();
+    lab.refuses(&task("new", ALLOW))
+        .says("part of the snapshot `before`");
+    lab.apply("- vm_snapshot: {snapshot: before, state: absent}\n- vm_config: {protection: true}")
+        .success();
+    lab.refuses(&task("new", ALLOW)).says("is protected");
+}
+
+#[test]
+fn a_template_that_may_not_boot_in_the_vm_is_refused() {
+    let like_the_vm = "boot: order=scsi0, scsihw: virtio-scsi-pci";
+    for (config, cause) in [
+        (
+            format!("scsi0: 'ceph:3', bios: ovmf, {like_the_vm}"),
+            "`bios: ovmf`",
+        ),
+        (
+            format!("scsi0: 'ceph:30', {like_the_vm}"),
+            "does not fit in 10G",
+        ),
+        (
+            "virtio0: 'ceph:3', boot: order=virtio0".to_owned(),
+            "boots from virtio0",
+        ),
+    ] {
+        let lab = running(&other_template(&config), "");
+        lab.refuses(&task("other", ALLOW)).says(cause);
+    }
+}
+
+#[test]
+fn another_controller_is_refused_unless_the_task_names_one() {
+    let lab = running(&other_template("scsi0: 'ceph:3', scsihw: pvscsi"), "");
+    lab.refuses(&task("other", ALLOW)).says("`scsihw: pvscsi`");
+    lab.apply(&task("other", &format!("scsihw: pvscsi, {ALLOW}")))
+        .success();
+    let vm = lab.guest(101);
+    assert_eq!((system(&vm).as_str(), vm.boots.len()), ("other-system", 2));
+    assert_eq!(vm.boots[1].config.get("scsihw"), Some("pvscsi"));
+}
+
+#[test]
+fn a_disk_that_was_put_into_the_system_slot_later_is_not_replaced() {
+    let lab = running("", "state: stopped");
+    lab.apply(
+        "- vm_disk: {disk: scsi0, state: absent}\n\
+         - vm_disk: {disk: scsi0, storage: ceph, size: 10G, options: {discard: 'on'}}\n\
+         - vm_config: {boot: order=scsi0}",
+    )
+    .success();
+    lab.refuses(&task("new", ALLOW))
+        .says("did not come from its template");
+}
+
+#[test]
+fn a_stranger_at_the_id_of_the_spare_is_left_alone() {
+    let lab = running(
+        "guests: [{vmid: 900000101, name: stranger, config: {scsi0: 'ceph:1'}}]",
+        "",
+    );
+    let stranger = lab.guest(900_000_101).config;
+    lab.refuses(&task("new", ALLOW)).says("pve_spare_vmid");
+    lab.run_with("-e pve_spare_vmid=777").success();
+    assert_eq!(lab.vmids(), [101, 900_000_101]);
+    assert_eq!(lab.guest(900_000_101).config, stranger);
+}
+
+#[test]
+fn a_vm_whose_boot_could_not_be_seen_is_refused() {
+    let config = "description: '[//]: # (pvbook v1 vmid=101 generation=1)', scsihw: virtio-scsi-pci, agent: null";
+    let lab = Lab::new(&format!(
+        "{TEMPLATES}{}",
+        with_web1(config, "running: true")
+    ));
+    lab.refuses("- vm: {template: new, generation: 2, allow: [rebuild]}")
+        .says("could not tell whether it comes up");
+}
+
+#[test]
+fn bad_input_is_refused() {
+    let lab = running("", "");
+    lab.refuses(&task("absent", ALLOW))
+        .says("there is no template named `absent`");
+    for generation in ["''", &"x".repeat(65)] {
+        lab.refuses(&task("old", &format!("generation: {generation}")))
+            .says("1 to 64 characters");
+    }
+    let damaged = "[//]: # (pvbook v1 vmid=101 made rebuild=finishing rebuild.from=9001)";
+    lab.sim
+        .edit_config(101, "description", Some(damaged))
+        .unwrap();
+    lab.refuses("- vm: {template: new, allow: [rebuild]}")
+        .says("is damaged");
+}
