@@ -334,3 +334,16 @@ fn the_header_of_text_data_is_no_secret_and_utf16_without_a_mark_is_refused() {
     lab.refuses("- snippet_upload: {storage: local, filename: a.yml, src: wide.yml}")
         .says("UTF-16");
 }
+
+#[test]
+fn a_pending_boot_order_outlives_the_first_iso() {
+    let files = "files: [{volid: 'local:iso/a.iso', content: x}]\n";
+    let lab = Lab::new(&format!("{files}{}", with_web1("", "running: true")));
+    lab.apply(
+        "- vm_config: {ide0: 'local:iso/a.iso'}\n\
+         - cloudinit_iso: {storage: local}\n\
+         - vm_power: {state: rebooted}",
+    )
+    .success();
+    assert_eq!(lab.value(101, "boot"), "order=scsi0;net0;ide0");
+}

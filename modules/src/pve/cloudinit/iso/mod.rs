@@ -22,7 +22,7 @@ use crate::pve::guest::cloud_init::inputs;
 use crate::pve::guest::cloud_init::isos::{self, Leftovers, attached};
 use crate::pve::guest::common::{Description, GuestSelector, Marker};
 use crate::pve::guest::drive::Drive;
-use crate::pve::guest::settings::{Context, Settings, Update, boot};
+use crate::pve::guest::settings::{Context, Settings, Update, boot, staged};
 use crate::pve::guest::{NAME, NODE, PENDING, REBOOT_NEEDED, VMID};
 use crate::pve::storage_content::{Content, StorageContent};
 use data::Seed;
@@ -186,7 +186,12 @@ impl Module for CloudinitIso {
                 || (current && storage_content.find(&pve, &name).await?.is_some()));
         let appended = Description::of(&guest)?.field(Marker::APPENDED) == Some(&slot);
         let settings = if uploaded {
-            attachment(&guest, &slot, &volid, current && appended)?
+            // The drive is taken out of the order that was pending before PVE appended it.
+            let mut intended = guest.clone();
+            if let Some(order) = staged::overwritten_boot_order(observer, &guest) {
+                intended.set(boot::KEY, order);
+            }
+            attachment(&intended, &slot, &volid, current && appended)?
         } else {
             Settings::parse(Map::new())?
         };

@@ -145,24 +145,30 @@ pub(super) fn boot_order(
     guest: &Guest,
     edits: &[Edit],
 ) -> Result<Option<Settings>> {
-    let note = format!("pending boot order of {}", guest.vmid);
     if let Some(overwritten) = boot::overwritten(guest, edits) {
         let kept = boot::side_effect(guest, edits)
             .map_or(guest.get(boot::KEY).map(str::to_owned), |diff| diff.after);
-        observer.pin(&note, || {
+        observer.pin(&boot_note(guest), || {
             Ok(serde_json::json!({ "overwritten": overwritten, "kept": kept }))
         })?;
         return setting(kept.as_deref()).map(Some);
     }
-    match observer.pinned(&note) {
-        Some(noted)
-            if noted.get("overwritten").and_then(Json::as_str)
-                == guest.get(boot::KEY).map(str::trim) =>
-        {
-            setting(noted.get("kept").and_then(Json::as_str)).map(Some)
-        }
-        _ => Ok(None),
+    let kept = overwritten_boot_order(observer, guest);
+    kept.map(|order| setting(order.as_deref())).transpose()
+}
+
+fn boot_note(guest: &Guest) -> String {
+    format!("pending boot order of {}", guest.vmid)
+}
+
+/// The `boot` setting that is to be sent again, if PVE has overwritten it in this task's last write.
+pub(crate) fn overwritten_boot_order(observer: &Observer, guest: &Guest) -> Option<Option<String>> {
+    let noted = observer.pinned(&boot_note(guest))?;
+    let text = |key| noted.get(key).and_then(Json::as_str);
+    if text("overwritten") != guest.get(boot::KEY).map(str::trim) {
+        return None;
     }
+    Some(text("kept").map(str::to_owned))
 }
 
 fn setting(order: Option<&str>) -> Result<Settings> {
