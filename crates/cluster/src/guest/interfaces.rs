@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use pvbook_pve::{Version, text};
 
-use crate::{Guest, GuestKind, Json, Pve, Result};
+use crate::{Error, Found, Guest, GuestKind, Json, Pve, Result};
 
 #[derive(Debug, Clone)]
 pub struct Interface {
@@ -69,7 +69,7 @@ impl Pve<'_> {
         let reply = match guest.kind {
             GuestKind::Vm => self.agent(guest, "network-get-interfaces").await?,
             GuestKind::Container => {
-                self.answerable(guest)?;
+                self.shows_addresses(guest).await?;
                 Some(self.query(&guest.path("/interfaces"), &[]).await?)
             }
         };
@@ -77,5 +77,23 @@ impl Pve<'_> {
             return Ok(None);
         };
         Ok(Some(rows.iter().map(Interface::read).collect()))
+    }
+
+    /// As [`Pve::answerable`]. It is also undetermined for a container whose NICs only a forecast has changed, because
+    /// PVE gives a running container its new address at once.
+    pub async fn shows_addresses(&self, guest: &Guest) -> Result<()> {
+        self.answerable(guest)?;
+        if guest.kind == GuestKind::Vm || self.foreseen_guest(guest.vmid).is_none() {
+            return Ok(());
+        }
+        if let Found::Guest(real) = self.before(0).guest(guest.vmid).await? {
+            let mut nics = guest.config.keys().filter(|key| key.starts_with("net"));
+            if nics.all(|nic| guest.in_effect(nic) == real.in_effect(nic)) {
+                return Ok(());
+            }
+        }
+        Err(Error::undetermined(format!(
+            "{guest} can be asked for its addresses only once its NICs have changed"
+        )))
     }
 }

@@ -157,15 +157,17 @@ async fn make_disks(
         .drives()
         .filter(|(_, drive)| !drive.is_medium())
     {
+        // A cloud-init drive keeps its format too (qemu-server, `parse_backup_hints` in QemuServer.pm).
+        let format = drive.file.ends_with(".qcow2").then(|| "qcow2".to_owned());
         let volume = match sizes.get(key) {
-            Some(size) => {
-                let format = drive.file.ends_with(".qcow2").then(|| "qcow2".to_owned());
-                NewVolume {
-                    format,
-                    ..NewVolume::disk(call.vmid(), *size)
-                }
-            }
-            None if drive.is_cloudinit() => NewVolume::cloudinit(call.vmid()),
+            Some(size) => NewVolume {
+                format,
+                ..NewVolume::disk(call.vmid(), *size)
+            },
+            None if drive.is_cloudinit() => NewVolume {
+                format,
+                ..NewVolume::cloudinit(call.vmid())
+            },
             None => {
                 config.remove(key);
                 continue;

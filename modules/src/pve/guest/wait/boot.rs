@@ -4,7 +4,7 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use pvbook_converge::{
-    Error, Guest, GuestKind, Json, Module, Observer, Plan, Pve, Report, Result, UNKNOWN,
+    Error, ErrorKind, Guest, GuestKind, Json, Module, Observer, Plan, Pve, Report, Result, UNKNOWN,
 };
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -146,7 +146,10 @@ impl Boot {
         }
 
         let power = pve.power(guest).await?;
-        if pve.answerable(guest).is_err() {
+        if let Err(error) = pve.shows_addresses(guest).await {
+            if error.kind() != ErrorKind::Undetermined {
+                return Err(error);
+            }
             check_may_ask_agent(pve, guest).await?;
             if !has_nic {
                 return Ok(without_address(guest));
