@@ -1,6 +1,24 @@
-//! Expands `~` and environment variables in the paths that users write.
+//! Resolves the paths that users write, with their `~` and environment variables.
 
-use std::path::PathBuf;
+use std::path::{Component, Path, PathBuf};
+
+/// From the root, with `.` and `..` resolved and links left alone, as Ansible has its paths.
+pub fn absolute(path: &Path) -> PathBuf {
+    let mut resolved = PathBuf::new();
+    for part in std::path::absolute(path)
+        .as_deref()
+        .unwrap_or(path)
+        .components()
+    {
+        match part {
+            Component::ParentDir if !resolved.is_symlink() => {
+                resolved.pop();
+            }
+            _ => resolved.push(part),
+        }
+    }
+    resolved
+}
 
 /// Expands a leading `~`, and variables.
 pub fn expand(path: &str) -> PathBuf {

@@ -1,6 +1,7 @@
 //! The command line: one file per command, and all the wiring between the other parts.
 
 mod api;
+mod apply;
 mod capture;
 mod completions;
 mod connection;
@@ -18,6 +19,7 @@ mod load;
 mod plan;
 mod review;
 mod run;
+mod saved_flags;
 mod serve;
 mod session;
 mod simulation;
@@ -47,6 +49,8 @@ enum Command {
     Run(run::Args),
     /// Show what a run would change, and change nothing
     Plan(plan::Args),
+    /// Run a saved plan, and nothing that it did not show
+    Apply(apply::Args),
     /// Run one module: on localhost, or with -l on inventory hosts
     Exec(exec::Args),
     /// Check playbooks and inventories offline, and report every error at once
@@ -92,6 +96,7 @@ fn dispatch(command: Command) -> Result<Exit, Failure> {
     match command {
         Command::Run(args) => run::run(&args),
         Command::Plan(args) => plan::run(&args),
+        Command::Apply(args) => apply::run(&args),
         Command::Exec(args) => exec::run(&args),
         Command::Validate(args) => validate::run(&args),
         Command::Graph(args) => graph::run(&args),

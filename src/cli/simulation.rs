@@ -66,7 +66,7 @@ pub struct Simulation {
 }
 
 impl SimFlags {
-    fn wanted(&self) -> bool {
+    pub fn wanted(&self) -> bool {
         let Self {
             sim,
             sim_state,

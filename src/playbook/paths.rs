@@ -1,27 +1,10 @@
 //! The paths of playbooks, task files and roles, and the error for one that is not there.
 
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
+pub(super) use crate::paths::absolute;
 use crate::paths::expand_user;
 use crate::source::{Diagnostic, Span};
-
-/// From the root, with `.` and `..` resolved and links left alone, as Ansible has its paths.
-pub(super) fn absolute(path: &Path) -> PathBuf {
-    let mut resolved = PathBuf::new();
-    for part in std::path::absolute(path)
-        .as_deref()
-        .unwrap_or(path)
-        .components()
-    {
-        match part {
-            Component::ParentDir if !resolved.is_symlink() => {
-                resolved.pop();
-            }
-            _ => resolved.push(part),
-        }
-    }
-    resolved
-}
 
 /// `name` as seen from `dir`, or from the home folder if it starts with `~`.
 pub(super) fn within(dir: &Path, name: &str) -> PathBuf {

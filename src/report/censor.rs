@@ -41,9 +41,7 @@ pub(super) fn censor(finished: &mut Finished) {
                 mask(side)
             }
         }
-        // A guest's setting, such as `memory`, is PVE's word. Any other key may hold an argument.
-        let is_setting = change.guest.is_some() && !diff.key.contains([' ', ':', '/']);
-        if finished.no_log && !is_setting {
+        if finished.no_log && !is_setting(&diff.key, change.guest.is_some()) {
             diff.key.clone_from(&finished.task.name);
         }
         // File contents are shown only to those who asked for diffs.
@@ -52,4 +50,9 @@ pub(super) fn censor(finished: &mut Finished) {
             diff.after = None;
         }
     }
+}
+
+/// A guest's setting, such as `memory`, is PVE's word. Any other key of a diff may hold an argument.
+pub fn is_setting(key: &str, is_of_guest: bool) -> bool {
+    is_of_guest && !key.contains([' ', ':', '/'])
 }

@@ -21,6 +21,7 @@ mod text;
 mod timeline;
 mod timing;
 
+pub use censor::is_setting;
 pub use event::{
     Change, Counts, Event, FailedPveTask, Finished, Recap, Status, TaskInfo, TaskRunId, Unfinished,
     Wait,
@@ -60,4 +61,9 @@ pub fn source_warnings() {
 /// Prints data that the user asked for, such as a decrypted vault: nothing is masked or added.
 pub fn out_verbatim(bytes: &[u8]) {
     terminal::write(Stream::Out, bytes);
+}
+
+/// Why the task has failed, if that stops its host.
+pub fn failure_of(finished: &Finished) -> Option<String> {
+    finished.stops_host().then(|| finished.message())
 }

@@ -35,11 +35,13 @@ impl Retry {
         let some_are_done = recap.hosts.keys().any(|host| !not_done.contains(&**host));
         // A play on localhost may be what makes the other hosts, so a limit would leave them out.
         let makes_hosts = recap.unfinished.added_hosts || recap.hosts.contains_key("localhost");
-        let narrow = some_are_done && !recap.unfinished.plays && !makes_hosts;
+        // `apply` takes no limit, as its hosts are those of the saved plan.
+        let takes_limit = self.words.get(1).is_none_or(|command| command != "apply");
+        let narrow = takes_limit && some_are_done && !recap.unfinished.plays && !makes_hosts;
         let limit = if narrow {
             Some(Vec::from_iter(not_done).join(","))
         } else {
-            self.limit.clone()
+            self.limit.clone().filter(|_| takes_limit)
         };
         let mut words: Vec<String> = self
             .words

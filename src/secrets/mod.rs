@@ -22,7 +22,7 @@ use matcher::Secrets;
 use names::announces_secret;
 pub use names::may_name_secret;
 use serde_json::Value;
-pub use source_lines::may_hold_secret;
+pub use source_lines::{lines_with_secrets, may_hold_secret};
 pub use task::TaskSecrets;
 pub use trail::{Origin, SecretText, watch};
 pub use vault_texts::VaultTexts;

@@ -1,7 +1,7 @@
 //! Judges whether a source line may be quoted. An error can come before any variable has been
 //! read, so this also goes by the look of the text, and errs towards showing nothing.
 
-use super::appearance::{indentation, looks_secret};
+use super::appearance::{indentation, looks_secret, mask_lines};
 use super::names::may_name_secret;
 use super::redact;
 
@@ -33,6 +33,21 @@ pub fn may_hold_secret(before: &str, line: &str) -> bool {
         }
     }
     false
+}
+
+/// The numbers, from 1, of the lines that hold a known secret or what looks like one.
+pub fn lines_with_secrets(text: &str) -> Vec<usize> {
+    // A Vault has lines of 80 hexadecimal digits, which say nothing of what it holds.
+    let is_ciphertext =
+        |line: &str| line.len() == 80 && line.bytes().all(|b| b.is_ascii_hexdigit());
+    let mut numbers = Vec::new();
+    for (index, (line, masked)) in text.split('\n').zip(mask_lines(text)).enumerate() {
+        let is_secret = masked != line || redact(line) != line || has_credentials(line);
+        if is_secret && !is_ciphertext(line.trim()) {
+            numbers.push(index + 1);
+        }
+    }
+    numbers
 }
 
 /// `password: x`, `token=x` or `--password x`, unless `x` is only a reference to a variable.

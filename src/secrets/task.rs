@@ -9,6 +9,7 @@ use std::collections::HashSet;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use pvbook_converge::Diff;
 use serde_json::Value;
 
 use super::matcher::Secrets;
@@ -98,6 +99,11 @@ impl TaskSecrets {
         RUNNING
             .try_with(|task| task.mask(text))
             .unwrap_or_else(|_| text.to_owned())
+    }
+
+    pub fn mask_diff_for_running(diff: &mut Diff) {
+        let running = RUNNING.try_with(Rc::clone);
+        running.unwrap_or_default().mask_diff(diff);
     }
 
     pub fn is_empty(&self) -> bool {

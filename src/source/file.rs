@@ -5,6 +5,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
+use super::read_log::{self, ReadAs};
 use super::{Diagnostic, Span};
 use crate::vault;
 
@@ -113,6 +114,7 @@ pub fn read(path: impl AsRef<Path>) -> Result<Arc<Source>, Diagnostic> {
             ))
             .help("split it into several files"));
     }
+    read_log::note(path, ReadAs::Source);
     Source::from_bytes(path, bytes)
 }
 

@@ -5,6 +5,7 @@
 
 mod diagnostic;
 mod file;
+pub mod read_log;
 mod span;
 mod suggest;
 mod warnings;

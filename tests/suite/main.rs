@@ -23,6 +23,7 @@ mod rebuild;
 mod released;
 mod reliability;
 mod remote;
+mod saved_plans;
 mod sim;
 mod ssh_keys;
 mod support;

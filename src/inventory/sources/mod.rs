@@ -12,6 +12,7 @@ use std::sync::Arc;
 use super::graph::{Graph, GroupId, UNGROUPED};
 use super::vars_dir::{self, MAX_DIRECTORY_DEPTH};
 use super::{Inventory, Options, Reach, constructed, live, names};
+use crate::paths::absolute;
 use crate::source::{self, Diagnostic, Source, Span};
 use crate::template::{Var, Vars};
 use crate::yaml::{self, Node};
@@ -95,19 +96,6 @@ pub(super) async fn load(
         file(inventory, &path, options).await?;
     }
     Ok(())
-}
-
-fn absolute(path: &Path) -> PathBuf {
-    let mut whole = PathBuf::new();
-    for part in std::path::absolute(path)
-        .unwrap_or_else(|_| path.to_owned())
-        .components()
-    {
-        if part != std::path::Component::ParentDir || whole.is_symlink() || !whole.pop() {
-            whole.push(part);
-        }
-    }
-    whole
 }
 
 fn missing(path: &Path) -> Diagnostic {

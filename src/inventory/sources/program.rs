@@ -93,6 +93,7 @@ async fn ask(program: &Path, args: &[&str]) -> Result<Node, Diagnostic> {
         serde_json::from_str(&text)
             .map_err(|error| failed(format!("its output is not JSON: {error}")))?
     };
+    source::read_log::note_output(program, args, &json);
     Ok(node(
         &json,
         &Span::whole(&Source::new(program, command.as_str())),

@@ -20,6 +20,7 @@ use crate::run::render::stop::Stop;
 use crate::run::state::reporter::TaskReporter;
 use crate::secrets::{self, Origin, SecretText, VaultTexts};
 use crate::source::Source;
+use crate::source::read_log::{self, ReadAs};
 use crate::template::{self, FileOptions, Var};
 use crate::vars::View;
 use crate::{vault, yaml};
@@ -156,7 +157,9 @@ impl TaskContext for ModuleContext {
     }
 
     fn find_file(&self, folder: &str, name: &str) -> converge::Result<PathBuf> {
-        template::find_file(&self.iteration.eval.scope, folder, name).ok_or_else(|| {
+        let found = template::find_file(&self.iteration.eval.scope, folder, name);
+        let found = found.inspect(|path| read_log::note(path, ReadAs::Data));
+        found.ok_or_else(|| {
             let places = self
                 .context
                 .search_path

@@ -9,6 +9,7 @@ use minijinja::Value;
 
 use super::{Table, inline_options, number, switch};
 use crate::secrets::Origin;
+use crate::source::read_log::{self, ReadAs};
 use crate::template::args::Args;
 use crate::template::error::{Fault, Res, fail};
 use crate::template::evaluation::{self, shown};
@@ -100,6 +101,7 @@ fn locate(folder: &str, name: &Value) -> Res<PathBuf> {
 fn read(name: &Value) -> Res<Vec<u8>> {
     let path = locate("files", name)?;
     let bytes = read_bytes(&path)?;
+    read_log::note(&path, ReadAs::Data);
     if !vault::is_encrypted(&bytes) {
         let is_private = path.metadata().is_ok_and(|file| file.mode() & 0o044 == 0);
         // A public key is for anyone to read, whatever its file's mode.

@@ -4,6 +4,7 @@ mod guards;
 mod listing;
 mod membership;
 mod pruning;
+mod sweeps;
 
 use serde_json::{Value, json};
 

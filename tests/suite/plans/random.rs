@@ -9,7 +9,6 @@ use super::counts::Counts;
 use super::generators::{self, Generator};
 use super::scenario::{PLAYBOOKS, Scenario};
 use super::shrink::shrink;
-use super::trial::Bench;
 
 /// The most of all tasks that a plan may call undetermined.
 const UNDETERMINED_PERCENT: u32 = 5;
@@ -61,7 +60,7 @@ impl Findings {
         let findings = Mutex::new(self);
         in_parallel(seeds, |seed| {
             let scenario = Scenario::new(seed, focus);
-            let bench = Bench::new(&scenario.setting());
+            let bench = scenario.bench();
             for (index, playbook) in scenario.playbooks.iter().enumerate() {
                 let trial = bench.plan_and_run(&playbook.to_string());
                 let found = mismatches(&trial);

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::draft::{Draft, Kind, Style};
 use super::generators::{self, Generator};
-use super::trial::{Reach, Setting};
+use super::trial::{Bench, Reach, Setting};
 
 /// Each scenario has this many. A later one meets what the earlier ones left: markers, pending changes, files.
 pub const PLAYBOOKS: usize = 2;
@@ -63,6 +63,11 @@ impl Scenario {
             inventory,
             playbooks: playbooks.collect(),
         }
+    }
+
+    /// Every other scenario is run as a saved plan, which must let through all that the plan showed.
+    pub fn bench(&self) -> Bench {
+        Bench::new(&self.setting()).saving_plans(self.seed % 2 == 1)
     }
 
     pub fn setting(&self) -> Setting {

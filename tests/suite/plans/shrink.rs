@@ -2,7 +2,6 @@
 
 use super::compare::{Mismatch, mismatches};
 use super::scenario::Scenario;
-use super::trial::Bench;
 
 /// The mismatch of the same module and kind in the scenario's last playbook, if it has one.
 fn reproduce(scenario: &Scenario, wanted: &Mismatch) -> Option<Mismatch> {
@@ -10,7 +9,7 @@ fn reproduce(scenario: &Scenario, wanted: &Mismatch) -> Option<Mismatch> {
     if last.tasks.is_empty() {
         return None;
     }
-    let bench = Bench::new(&scenario.setting());
+    let bench = scenario.bench();
     for playbook in earlier.iter().filter(|playbook| !playbook.tasks.is_empty()) {
         bench.prepare(&playbook.to_string());
     }

@@ -9,6 +9,7 @@ use crate::sim::assert_requests_fit_schema;
 use crate::support::{Invocation, Project, Ran};
 
 const TIME_SCALE: f64 = 0.0005;
+const SAVED_PLAN: &str = "plan.json";
 
 /// The project's folder in which a served simulator keeps a directory for each storage.
 pub const STORAGES: &str = "storages";
@@ -34,6 +35,8 @@ pub struct Bench {
     project: Project,
     /// For both the plan and the run.
     flags: &'static str,
+    /// The plan is saved, and the run is `pvbook apply`.
+    saves_plan: bool,
 }
 
 pub struct Trial {
@@ -59,6 +62,7 @@ impl Bench {
             reach: setting.reach,
             project,
             flags: "",
+            saves_plan: false,
         };
         bench
             .serve(Cluster::parse(&setting.cluster).unwrap())
@@ -74,6 +78,10 @@ impl Bench {
 
     pub fn with_flags(self, flags: &'static str) -> Self {
         Self { flags, ..self }
+    }
+
+    pub fn saving_plans(self, saves_plan: bool) -> Self {
+        Self { saves_plan, ..self }
     }
 
     /// The cluster only counts while there is no state file yet.
@@ -98,10 +106,10 @@ impl Bench {
     pub fn prepare(&self, playbook: &str) -> Ran {
         self.project.write("site.yml", playbook);
         match self.reach {
-            Reach::Embedded => self.embedded("run").run(),
+            Reach::Embedded => self.embedded(&self.arguments("run")).run(),
             Reach::Served => {
                 let sim = self.serve(Cluster::default());
-                let ran = self.served("run", &sim).run();
+                let ran = self.served(&self.arguments("run"), &sim).run();
                 sim.stop().unwrap();
                 ran
             }
@@ -110,27 +118,32 @@ impl Bench {
 
     pub fn plan(&self, playbook: &str) -> Ran {
         self.project.write("site.yml", playbook);
-        self.embedded("plan").run()
+        self.embedded(&self.arguments("plan")).run()
     }
 
     pub fn plan_and_run(&self, playbook: &str) -> Trial {
         self.project.write("site.yml", playbook);
         let vmids_before = self.vmids();
+        let mut planning = self.arguments("plan --exit-code");
+        if self.saves_plan {
+            let _ = std::fs::remove_file(self.project.path(SAVED_PLAN));
+            planning += &format!(" --save {SAVED_PLAN}");
+        }
         let (mut plan, plan_writes, mut run);
         match self.reach {
             Reach::Embedded => {
-                plan = self.embedded("plan --exit-code -vvv").run();
+                plan = self.embedded(&format!("{planning} -vvv")).run();
                 plan_writes = logged_writes(&plan);
-                run = self.embedded("run").run();
+                run = self.embedded(&self.run_after(&plan)).run();
             }
             Reach::Served => {
                 let sim = self.serve(Cluster::default());
-                plan = self.served("plan --exit-code", &sim).run();
+                plan = self.served(&planning, &sim).run();
                 let writes = sim.writes().into_iter();
                 plan_writes = writes
                     .map(|write| format!("{} {}", write.method, write.path))
                     .collect();
-                run = self.served("run", &sim).run();
+                run = self.served(&self.run_after(&plan), &sim).run();
                 assert_requests_fit_schema(sim.version(), &sim.requests());
                 sim.stop().unwrap();
                 // It reports that directory as the path of a new network storage, where PVE reports the mount point.
@@ -149,23 +162,27 @@ impl Bench {
         }
     }
 
-    fn command(&self, verb: &str) -> Invocation {
+    fn arguments(&self, verb: &str) -> String {
+        format!("{verb} site.yml -i inventory --diff {}", self.flags)
+    }
+
+    /// A plan that fails is not saved, and one that warns of an undetermined destroy cannot be applied whole.
+    fn run_after(&self, plan: &Ran) -> String {
+        if self.saves_plan && plan.code != Some(2) && !plan.contains("will refuse to destroy") {
+            return format!("apply {SAVED_PLAN} --diff");
+        }
+        self.arguments("run")
+    }
+
+    fn embedded(&self, arguments: &str) -> Invocation {
+        let simulated = format!("{arguments} --sim-state state.json --sim-time-scale {TIME_SCALE}");
+        self.project.pvbook(&simulated).json()
+    }
+
+    fn served(&self, arguments: &str, sim: &Handle) -> Invocation {
         self.project
-            .pvbook(&format!(
-                "{verb} site.yml -i inventory --diff {}",
-                self.flags
-            ))
+            .pvbook(arguments)
             .json()
-    }
-
-    fn embedded(&self, verb: &str) -> Invocation {
-        self.command(&format!(
-            "{verb} --sim-state state.json --sim-time-scale {TIME_SCALE}"
-        ))
-    }
-
-    fn served(&self, verb: &str, sim: &Handle) -> Invocation {
-        self.command(verb)
             .env("PVE_URL", sim.url())
             .env("PVE_TOKEN", sim.token())
             .env("PVE_FINGERPRINT", sim.fingerprint())

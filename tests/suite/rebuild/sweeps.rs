@@ -3,7 +3,7 @@
 use pvbook_sim::State;
 
 use super::{TEMPLATES, system};
-use crate::reliability::sweep::{Rules, Scenario};
+use crate::reliability::sweep::{Rules, Scenario, sweeps};
 
 const TASK: &str = "
 - vm:
@@ -86,31 +86,13 @@ fn keeps_the_disk(before: &State, now: &State) -> Result<(), String> {
 
 const REBUILD: Rules = Rules {
     invariant: Some(keeps_data_and_a_system),
-    settles: true,
+    ..Rules::USUAL
 };
-
-macro_rules! sweeps {
-    ($($name:ident: $scenario:expr, $rules:expr, $stride:literal;)*) => {$(
-        mod $name {
-            use super::*;
-
-            #[test]
-            fn survives_a_sample_of_faults() {
-                $scenario.sweep_under(module_path!(), $stride, $rules);
-            }
-
-            #[test]
-            #[ignore = "the long form"]
-            fn full_sweep() {
-                $scenario.sweep_under(module_path!(), 1, $rules);
-            }
-        }
-    )*};
-}
 
 sweeps! {
     linked_under_ha: LINKED, REBUILD, 401;
     on_local_storage: ON_LOCAL_STORAGE, REBUILD, 401;
+    from_a_saved_plan: ON_LOCAL_STORAGE, Rules { saves_plan: true, ..REBUILD }, 401;
     going_back: GOING_BACK, Rules { settles: false, ..REBUILD }, 401;
-    hand_over: HAND_OVER, Rules { invariant: Some(keeps_the_disk), settles: true }, 101;
+    hand_over: HAND_OVER, Rules { invariant: Some(keeps_the_disk), ..Rules::USUAL }, 101;
 }

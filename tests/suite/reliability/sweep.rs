@@ -8,7 +8,7 @@ use pvbook_sim::{Options, Request, Simulator, State, When};
 use regex::Regex;
 
 use crate::fleet::lab::Lab;
-use crate::support::{Ran, eventually};
+use crate::support::{Invocation, Ran, eventually};
 
 const FAULTS: [&str; 10] = [
     "595",
@@ -67,9 +67,34 @@ pub struct Rules {
     pub invariant: Option<Invariant>,
     /// False for a play that tries its work anew in each run, and so boots its guests again.
     pub settles: bool,
+    /// For `run` or `plan`, such as `--prune`.
+    pub flags: &'static str,
+    /// The plan is saved once, before any fault. Each run applies that file.
+    pub saves_plan: bool,
 }
 
 impl Rules {
+    pub const USUAL: Self = Self {
+        invariant: None,
+        settles: true,
+        flags: "",
+        saves_plan: false,
+    };
+
+    fn prepare(&self, lab: &Lab) {
+        if self.saves_plan {
+            lab.plan(&format!("--save plan.json {}", self.flags))
+                .success();
+        }
+    }
+
+    fn command(&self, lab: &Lab) -> Invocation {
+        if self.saves_plan {
+            return lab.project.pvbook("apply plan.json").json();
+        }
+        lab.command("run", self.flags).json()
+    }
+
     #[track_caller]
     fn check(&self, lab: &Lab, before: &State, case: &Case) {
         if let Some(invariant) = self.invariant {
@@ -79,10 +104,10 @@ impl Rules {
 
     fn run(&self, lab: &Lab, before: &State, case: &Case) -> Ran {
         if self.invariant.is_none() {
-            return lab.run();
+            return self.command(lab).run();
         }
         self.check(lab, before, case);
-        let mut run = lab.command("run", "").json().spawn();
+        let mut run = self.command(lab).spawn();
         eventually("the run's end", || {
             let has_ended = run.has_ended();
             self.check(lab, before, case);
@@ -211,11 +236,7 @@ impl Scenario {
 
     /// Tries every `stride`th case, and at least one fault on every write. Prints what it tried.
     pub fn sweep(&self, name: &str, stride: usize) {
-        let rules = Rules {
-            invariant: None,
-            settles: true,
-        };
-        self.sweep_under(name, stride, rules);
+        self.sweep_under(name, stride, Rules::USUAL);
     }
 
     pub fn sweep_under(&self, name: &str, stride: usize, rules: Rules) {
@@ -244,8 +265,10 @@ impl Scenario {
             path
         });
         let clean = self.lab(state_file.clone());
-        assert!(clean.run().success().changed() > 0);
-        let (requests, expected) = (clean.sim.requests(), with_files(&clean));
+        rules.prepare(&clean);
+        let (ran, requests) = clean.recording(|| rules.command(&clean).run().success());
+        assert!(ran.changed() > 0);
+        let expected = with_files(&clean);
 
         let (mut cases, mut seen, mut count) = (Vec::new(), BTreeMap::<String, u32>::new(), 0);
         for request in &requests {
@@ -337,6 +360,7 @@ impl Scenario {
         rules: Rules,
     ) -> bool {
         let lab = self.lab(state_file);
+        rules.prepare(&lab);
         let before = lab.sim.state();
         let struck = match case {
             Case::Fault(rule) => {
@@ -350,7 +374,7 @@ impl Scenario {
                 lab.sim.clear_faults();
                 None
             }
-            Case::Kill(number, when) => Some(kill_at(&lab, *number, *when)),
+            Case::Kill(number, when) => Some(kill_at(&lab, rules.command(&lab), *number, *when)),
         };
         let mut ran = rules.run(&lab, &before, case);
         // A create, or a container's clone, has claimed its id before its worker starts; only root clears that lock.
@@ -365,7 +389,7 @@ impl Scenario {
             && lab.sim.writes().iter().any(lost_worker)
         {
             assert_eq!(lab.follow_advice(&ran), 1, "{case:?}\n{ran}");
-            ran = lab.run();
+            ran = rules.command(&lab).run();
         }
         assert!(ran.code == Some(0), "{case:?}\n{ran}");
         lab.sim.clear_faults();
@@ -383,7 +407,8 @@ impl Scenario {
             .collect();
         assert!(differing.is_empty(), "{case:?}\n{differing:#?}\n{ran}");
         if rules.settles {
-            lab.settled();
+            let again = lab.without_writes(|| rules.command(&lab).run().success());
+            assert_eq!(again.changed(), 0, "{case:?}\n{again}");
         }
         struck.unwrap_or_else(|| {
             lab.sim
@@ -395,12 +420,12 @@ impl Scenario {
 }
 
 /// Runs the play and kills it while the simulator holds that request. False if the run ended sooner.
-fn kill_at(lab: &Lab, number: u64, when: When) -> bool {
+fn kill_at(lab: &Lab, command: Invocation, number: u64, when: When) -> bool {
     let ((arrived, arrival), (killed, death)) = (mpsc::channel(), mpsc::channel::<()>());
     lab.sim.hook(number, when, move || {
         let _ = (arrived.send(()), death.recv());
     });
-    let mut run = lab.command("run", "").spawn();
+    let mut run = command.spawn();
     let mut struck = false;
     eventually("the request or the run's end", || {
         struck = arrival.try_recv().is_ok();
@@ -443,3 +468,24 @@ fn full_sweep_of_a_change() {
 fn full_sweep_of_a_destroy() {
     DESTROY.sweep("destroy", 1);
 }
+
+/// For each `name: scenario, rules, stride;`, a test of every `stride`th case and the long form.
+macro_rules! sweeps {
+    ($($name:ident: $scenario:expr, $rules:expr, $stride:literal;)*) => {$(
+        mod $name {
+            use super::*;
+
+            #[test]
+            fn survives_a_sample_of_faults() {
+                $scenario.sweep_under(module_path!(), $stride, $rules);
+            }
+
+            #[test]
+            #[ignore = "the long form"]
+            fn full_sweep() {
+                $scenario.sweep_under(module_path!(), 1, $rules);
+            }
+        }
+    )*};
+}
+pub(crate) use sweeps;

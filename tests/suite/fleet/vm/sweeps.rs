@@ -1,6 +1,6 @@
 //! `vm` under the fault sweep.
 
-use crate::reliability::sweep::Scenario;
+use crate::reliability::sweep::{Rules, Scenario, sweeps};
 
 const TASK: &str = r#"
     - vm:
@@ -38,35 +38,15 @@ const REMOVE: Scenario = Scenario {
     ..MAKE
 };
 
-#[test]
-fn making_a_vm_survives_a_sample_of_faults() {
-    MAKE.sweep("vm", 151);
-}
+const SAVED: Rules = Rules {
+    saves_plan: true,
+    ..Rules::USUAL
+};
 
-#[test]
-fn changing_a_vm_survives_a_sample_of_faults() {
-    CHANGE.sweep("vm change", 151);
-}
-
-#[test]
-fn removing_a_vm_survives_a_sample_of_faults() {
-    REMOVE.sweep("vm absent", 151);
-}
-
-#[test]
-#[ignore = "the long form"]
-fn full_sweep_of_making_a_vm() {
-    MAKE.sweep("vm", 1);
-}
-
-#[test]
-#[ignore = "the long form"]
-fn full_sweep_of_changing_a_vm() {
-    CHANGE.sweep("vm change", 1);
-}
-
-#[test]
-#[ignore = "the long form"]
-fn full_sweep_of_removing_a_vm() {
-    REMOVE.sweep("vm absent", 1);
+sweeps! {
+    making: MAKE, Rules::USUAL, 151;
+    changing: CHANGE, Rules::USUAL, 151;
+    removing: REMOVE, Rules::USUAL, 151;
+    making_from_a_saved_plan: MAKE, SAVED, 151;
+    changing_from_a_saved_plan: CHANGE, SAVED, 151;
 }
