@@ -7,6 +7,7 @@ pub mod python_regex;
 
 pub use host::commands::{ansible_fallback, check_unpolled, in_background, library, needs_ansible};
 use pvbook_converge::Spec;
+pub use pve::guest::overview;
 pub use pve::guest::prune::SPEC as PRUNE;
 
 static FAMILIES: &[&[&Spec]] = &[

@@ -1,9 +1,11 @@
 //! The inventory as commands without a playbook use it: to show it, or to learn how to connect.
 
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use indexmap::IndexSet;
+use pvbook_cluster::guest::fleet::FleetName;
 use pvbook_pve::Connection;
 use pvbook_remote::{Defaults, Target};
 
@@ -11,18 +13,15 @@ use super::Failure;
 use super::flags::{InventoryFlags, unlock_vault};
 use super::load::rendered;
 use crate::config::Settings;
-use crate::inventory::{self, HostId, HostScope, Inventory};
+use crate::inventory::{self, HostId, HostScope, Inventory, Reach};
 use crate::source::Diagnostic;
 use crate::template::{Templar, Vars};
 use crate::{playbook, report, secrets, vault};
 
 #[derive(clap::Args)]
-pub struct HostFlags {
+pub struct WholeInventoryFlags {
     #[command(flatten)]
     inventory: InventoryFlags,
-    /// Only the hosts that match this pattern, or those listed in @FILE
-    #[arg(short, long, value_name = "PATTERN")]
-    limit: Option<String>,
     /// Where to look for a playbook's group_vars/ and host_vars/ [default: the current directory]
     #[arg(long, value_name = "DIR")]
     playbook_dir: Option<PathBuf>,
@@ -30,20 +29,33 @@ pub struct HostFlags {
     vault: vault::Passwords,
 }
 
-impl HostFlags {
-    pub async fn load(&self, settings: &Settings) -> Result<Inventory, Failure> {
+impl WholeInventoryFlags {
+    pub async fn load(&self, settings: &Settings, reach: Reach) -> Result<Inventory, Failure> {
         unlock_vault(&self.vault, settings)?;
-        let inventory = Inventory::load(
-            &self.inventory.sources(settings),
-            &inventory::Options::default(),
-        )
-        .await;
+        let sources = self.inventory.sources(settings);
+        let inventory = Inventory::load(&sources, &inventory::Options { reach }).await;
         let mut inventory = inventory.map_err(rendered)?;
         let dir = self.playbook_dir.as_deref().unwrap_or(Path::new("."));
         if !dir.is_dir() {
             return Err(format!("--playbook-dir: {} is not a directory", dir.display()).into());
         }
         inventory.set_playbook_dir(dir).map_err(rendered)?;
+        Ok(inventory)
+    }
+}
+
+#[derive(clap::Args)]
+pub struct HostFlags {
+    /// Only the hosts that match this pattern, or those listed in @FILE
+    #[arg(short, long, value_name = "PATTERN")]
+    limit: Option<String>,
+    #[command(flatten)]
+    whole: WholeInventoryFlags,
+}
+
+impl HostFlags {
+    pub async fn load(&self, settings: &Settings) -> Result<Inventory, Failure> {
+        let mut inventory = self.whole.load(settings, Reach::Real).await?;
         if let Some(limit) = &self.limit {
             inventory.set_limit(limit).map_err(rendered)?;
         }
@@ -71,11 +83,17 @@ impl Hosts {
     pub async fn load(flags: &ClusterFlags, settings: &Settings) -> Result<Self, Failure> {
         let inventory = flags.hosts.load(settings).await;
         report::source_warnings();
-        Ok(Self {
-            inventory: Rc::new(inventory?),
-            extra_vars: Rc::new(playbook::extra_vars(&flags.extra_vars).map_err(rendered)?),
+        let inventory = inventory?;
+        let extra_vars = playbook::extra_vars(&flags.extra_vars).map_err(rendered)?;
+        Ok(Self::new(inventory, extra_vars))
+    }
+
+    pub fn new(inventory: Inventory, extra_vars: Vars) -> Self {
+        Self {
+            inventory: Rc::new(inventory),
+            extra_vars: Rc::new(extra_vars),
             templar: Templar::new(false),
-        })
+        }
     }
 
     fn scope(&self, host: HostId) -> HostScope {
@@ -110,6 +128,29 @@ impl Hosts {
             found.insert(self.connection(self.inventory.localhost())?);
         }
         Ok(found.into_iter().collect())
+    }
+
+    /// For each fleet, the connections of its hosts.
+    pub fn connections_of_fleets(
+        &self,
+    ) -> Result<HashMap<FleetName, IndexSet<Connection>>, Diagnostic> {
+        let mut fleets = HashMap::<_, IndexSet<_>>::new();
+        for host in self.inventory.select("all")? {
+            let scope = self.scope(host);
+            let value = scope.with_lookup(&self.templar, |lookup| lookup(FleetName::VARIABLE))?;
+            // A bad name or connection is reported where it is needed.
+            if let Ok(Some(fleet)) =
+                FleetName::from_variable(FleetName::VARIABLE, &value.unwrap_or_default())
+                && let Ok(connection) = self.connection(host)
+            {
+                fleets.entry(fleet).or_default().insert(connection);
+            }
+        }
+        Ok(fleets)
+    }
+
+    pub fn into_inventory(self) -> Inventory {
+        Rc::unwrap_or_clone(self.inventory)
     }
 
     fn connection(&self, host: HostId) -> Result<Connection, Diagnostic> {

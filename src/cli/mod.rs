@@ -16,6 +16,7 @@ mod init;
 mod inventory;
 mod list;
 mod load;
+mod ls;
 mod plan;
 mod review;
 mod run;
@@ -53,6 +54,8 @@ enum Command {
     Apply(apply::Args),
     /// Run one module: on localhost, or with -l on inventory hosts
     Exec(exec::Args),
+    /// List the cluster's guests, with their addresses, fleets and templates
+    Ls(ls::Args),
     /// Check playbooks and inventories offline, and report every error at once
     Validate(validate::Args),
     /// Draw the order of a playbook's tasks
@@ -98,6 +101,7 @@ fn dispatch(command: Command) -> Result<Exit, Failure> {
         Command::Plan(args) => plan::run(&args),
         Command::Apply(args) => apply::run(&args),
         Command::Exec(args) => exec::run(&args),
+        Command::Ls(args) => ls::run(&args),
         Command::Validate(args) => validate::run(&args),
         Command::Graph(args) => graph::run(&args),
         Command::Inventory(args) => inventory::run(&args),

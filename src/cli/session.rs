@@ -190,6 +190,15 @@ impl SessionFlags {
         };
         let is_plan = options.mode == Mode::Plan;
         let mut recap = run::play_all(&job.playbooks, services, options, &mut signals).await;
+        tokio::select! {
+            biased;
+            warnings = executor.give_back_leases() => {
+                for warning in warnings {
+                    sink.emit(Event::Warning(warning));
+                }
+            }
+            _ = signals.next() => {}
+        }
         if is_plan && !recap.interrupted {
             recap.clusters = executor.clusters_used().await;
         }

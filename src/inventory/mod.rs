@@ -9,6 +9,7 @@ pub mod export;
 mod fleets;
 mod graph;
 mod layers;
+pub mod listing;
 mod live;
 mod names;
 mod pattern;

@@ -13,7 +13,7 @@ use crate::secrets::{redact, steers_terminal};
 const CRITICAL_STEPS: usize = 20;
 
 /// Writes serialised JSON. It escapes what JSON allows bare but a terminal would obey.
-fn print(json: &str) {
+pub(super) fn print(json: &str) {
     let mut line = String::with_capacity(json.len() + 1);
     for c in json.chars() {
         if steers_terminal(c) {

@@ -16,6 +16,7 @@ mod plan;
 mod recap;
 mod retry;
 mod sink;
+mod table;
 pub mod terminal;
 mod text;
 mod timeline;
@@ -28,6 +29,7 @@ pub use event::{
 };
 pub use retry::Retry;
 pub use sink::{Format, Options, Sink};
+pub use table::{json_line, table};
 use terminal::Stream;
 pub use terminal::{ask, ask_in_background};
 use text::{Text, Tone};

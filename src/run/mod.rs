@@ -21,6 +21,7 @@ mod task;
 
 use std::rc::Rc;
 
+pub use fleets::roster_of;
 pub use options::{Options, Reload, Services};
 pub use outline::outline;
 

@@ -25,6 +25,8 @@ pub struct Cluster {
     pub(crate) directory: RefCell<Directory>,
     pub(crate) forecast: RefCell<Forecast>,
     pub(crate) index: Slot<()>,
+    /// An index that was loaded before this is loaded again.
+    pub(crate) reads_dropped_at: Cell<Option<Instant>>,
     pub(crate) placements: RefCell<Placements>,
     /// What the preflight check found in `placements`, to be put back after it.
     pub(crate) placements_before_preflight: RefCell<Placements>,
@@ -91,6 +93,18 @@ impl Cluster {
     /// From the first write on, the preflight check's reads may be out of date.
     pub fn drop_preflight_reads(&self) {
         self.recent_reads.borrow_mut().clear();
+    }
+
+    /// Drops all that the run has read, because another run may have written since.
+    pub fn drop_reads(&self) {
+        self.drop_preflight_reads();
+        self.forget(&Scope::everything());
+        self.reads_dropped_at.set(Some(Instant::now()));
+    }
+
+    /// Has guests placed by the nodes' present figures, because another run has been at work since they were read.
+    pub fn forget_free_memory(&self) {
+        self.placements.borrow_mut().forget_free_memory();
     }
 
     /// Drops the shared reads within `scope`.

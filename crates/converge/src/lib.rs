@@ -8,6 +8,7 @@ mod adapter;
 mod connect;
 mod executor;
 mod guard;
+mod lease;
 mod module;
 mod observer;
 mod outcome;

@@ -9,6 +9,7 @@ use pvbook_cluster::{Caller, Session, TaskState, Turn};
 use tokio::time::Instant;
 
 use crate::executor::RunState;
+use crate::lease::Writer;
 use crate::{Done, Error, Json, Map, Mode, Progress, Report, Result, Task};
 
 /// Everything that `observe` may do. Scripts are in `reach`, and the cluster is behind [`Observer::pve`].
@@ -23,6 +24,8 @@ pub struct Observer {
     /// Seconds that a PVE task gets even if `pve_task_timeout` is less.
     pub(crate) least_task_seconds: Cell<u32>,
     pub(crate) session: RefCell<Option<Rc<Session>>>,
+    /// Set once the task has been allowed to write to its fleet.
+    pub(crate) writer: RefCell<Option<Writer>>,
     /// The result of each [stage](crate::Stages) that has converged, by its name.
     pub(crate) finished_stages: RefCell<Vec<(String, Report)>>,
     notes: RefCell<HashMap<String, Json>>,
@@ -42,6 +45,7 @@ impl Observer {
             began: Instant::now(),
             least_task_seconds: Cell::new(0),
             session: RefCell::default(),
+            writer: RefCell::default(),
             finished_stages: RefCell::default(),
             notes: RefCell::default(),
         }
@@ -181,6 +185,12 @@ impl Observer {
             .borrow_mut()
             .insert(key.to_owned(), value.clone());
         Ok(value)
+    }
+
+    /// Forgets what the earlier rounds have concluded.
+    pub(crate) fn start_over(&self) {
+        self.notes.borrow_mut().clear();
+        self.finished_stages.borrow_mut().clear();
     }
 
     pub fn pinned(&self, key: &str) -> Option<Json> {

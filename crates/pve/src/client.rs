@@ -71,15 +71,20 @@ impl Client {
     /// Makes one attempt and returns the reply's `data`. PVE runs the request at most once: it is sent again
     /// only to the next URL when no connection was made, and with a new ticket after a 401.
     pub async fn send(&self, request: &Request) -> Result<Value, Error> {
-        self.send_with_progress(request, &|_, _| {}).await
+        let reply = self.send_if(request, &|| true, &|_, _| {}).await?;
+        Ok(reply.unwrap_or_default())
     }
 
-    /// As [`Self::send`]. `progress` is told the bytes sent and the total while an upload runs.
-    pub async fn send_with_progress(
+    /// As [`Self::send`], for a request that must not go out late. `may_send` is asked after the wait for the node's
+    /// limit, and before each URL is tried. `None` means that it said no, so PVE has not got the request.
+    ///
+    /// `progress` is told the bytes sent and the total while an upload runs.
+    pub async fn send_if(
         &self,
         request: &Request,
+        may_send: &dyn Fn() -> bool,
         progress: &dyn Fn(u64, u64),
-    ) -> Result<Value, Error> {
+    ) -> Result<Option<Value>, Error> {
         request
             .check_path()
             .map_err(|cause| Error::local(request, cause))?;
@@ -92,12 +97,12 @@ impl Client {
         };
         let mut untried = self.0.wires.len();
         let mut turn = self.0.turn.get();
-        loop {
+        while may_send() {
             let wire = self
                 .wire(turn)
                 .ok_or_else(|| Error::local(request, Invalid("no URL is given".into())))?;
             let error = match self.authenticated(wire, request, progress).await {
-                Ok(data) => return Ok(data),
+                Ok(data) => return Ok(Some(data)),
                 Err(error) => error,
             };
             // Requests that fail together move on by one URL, not by one each.
@@ -113,6 +118,7 @@ impl Client {
                 ));
             }
         }
+        Ok(None)
     }
 
     /// A GET that rides out about two seconds of passing faults, for callers with no retry policy of their own.

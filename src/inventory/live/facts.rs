@@ -5,7 +5,7 @@ use pvbook_pve::props::Props;
 use pvbook_pve::{Client, Error, Request, flag, segment, tags, text};
 use serde_json::{Map, Value, json};
 
-use super::cluster::{Guest, UNKNOWN};
+use crate::inventory::listing::{Guest, UNKNOWN};
 
 /// The facts by name, without the prefix.
 pub(super) async fn read(client: &Client, guest: &Guest) -> Result<Map<String, Value>, Error> {

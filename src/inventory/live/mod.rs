@@ -1,7 +1,6 @@
 //! An inventory read from a cluster, described by a file with `plugin: pve` or by one written for the
 //! community.proxmox plugin. Everything that PVE says is data and is never templated.
 
-mod cluster;
 mod config;
 mod facts;
 
@@ -16,11 +15,11 @@ use serde_json::{Value, json};
 
 pub(super) use config::Dialect;
 
+use super::listing::{Cluster, Guest};
 use super::{HostId, Inventory, Options, Reach, export, names};
 use crate::source::{self, Diagnostic};
 use crate::template::{self, Scope, Var, Vars};
 use crate::yaml::Node;
-use cluster::{Cluster, Guest};
 use config::{Config, Facts};
 
 /// Guests whose facts are fetched at once. The client limits each node further.

@@ -22,6 +22,7 @@ use crate::playbook::Playbook;
 use crate::report::{Counts, Event, Recap};
 use crate::source::Diagnostic;
 use crate::vars::PlayVars;
+pub use roster::roster_of;
 use search::Findings;
 
 type Problems = Vec<Diagnostic>;

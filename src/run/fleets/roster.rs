@@ -1,5 +1,6 @@
 //! Works out, from the inventory and the plays, which fleets there are and which guests have a host.
 
+use std::cell::RefCell;
 use std::collections::HashSet;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -8,13 +9,13 @@ use indexmap::IndexMap;
 use pvbook_cluster::guest::fleet::{FleetName, Roster};
 use pvbook_converge::Json;
 
-use crate::inventory::HostId;
+use crate::inventory::{HostId, Inventory};
 use crate::playbook::{Action, Args, Task};
 use crate::run::render::evaluator::Evaluator;
 use crate::run::render::loop_items::LoopItems;
 use crate::run::render::stop::Stop;
 use crate::source::Diagnostic;
-use crate::template;
+use crate::template::{self, Vars};
 use crate::vars::{Locals, PlayVars, RunVars, View};
 
 /// The argument by which a task names the guest that it renames.
@@ -36,6 +37,25 @@ fn variable(view: &View, name: &str) -> Result<Json, Stop> {
     let value = view.given(name);
     let value = value.or_else(|error| Evaluator::new(view.clone()).or_stop(Err(error)))?;
     Ok(value.as_ref().map(template::to_json).unwrap_or_default())
+}
+
+/// What the inventory alone accounts for, for a command that has no playbook.
+pub fn roster_of(inventory: Inventory, extra: Arc<Vars>) -> Result<Roster, Diagnostic> {
+    let run = Rc::new(RunVars {
+        inventory: RefCell::new(inventory),
+        simulated: false,
+        forecasting: true,
+        settings: Vars::default(),
+        playbook_dir: RefCell::default(),
+        extra,
+        fallback: Vars::default(),
+        written: RefCell::default(),
+    });
+    let fleets = Fleets::read(&run, &[]);
+    match fleets.problem {
+        Some(problem) => Err(problem),
+        None => Ok(fleets.roster),
+    }
 }
 
 impl Fleets {

@@ -3,6 +3,7 @@
 mod commands;
 mod flags;
 mod init;
+mod ls;
 mod mistakes;
 mod output;
 mod report_files;

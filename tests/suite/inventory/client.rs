@@ -264,8 +264,11 @@ async fn an_upload_arrives_whole_and_reports_progress() {
     let left = std::cell::Cell::new(None);
     let request = request.upload(file.path().to_owned(), "a.iso");
     let reply = client
-        .send_with_progress(&request, &|sent, total| left.set(Some(total - sent)))
+        .send_if(&request, &|| true, &|sent, total| {
+            left.set(Some(total - sent))
+        })
         .await
+        .unwrap()
         .unwrap();
     wait(&client, &reply.as_str().unwrap().parse().unwrap())
         .await

@@ -4,6 +4,7 @@ mod campaign;
 mod foreseen;
 mod interrupts;
 mod killed_runs;
+pub mod leases;
 mod overlapping_runs;
 mod preflight;
 mod reverse_proxy;

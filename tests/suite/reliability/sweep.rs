@@ -7,6 +7,7 @@ use std::sync::{LazyLock, mpsc};
 use pvbook_sim::{Options, Request, Simulator, State, When};
 use regex::Regex;
 
+use super::leases::is_lease;
 use crate::fleet::lab::Lab;
 use crate::support::{Invocation, Ran, eventually};
 
@@ -402,6 +403,8 @@ impl Scenario {
             .keys()
             .chain(found.keys())
             .filter(|key| counts_boots || !key.ends_with(" boots"))
+            // A killed run's lease stays until a run has something to write.
+            .filter(|key| !(matches!(case, Case::Kill(..)) && is_lease(key)))
             .filter(|key| expected.get(*key) != found.get(*key))
             .map(|key| (key, expected.get(key), found.get(key)))
             .collect();

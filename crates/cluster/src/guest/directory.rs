@@ -206,6 +206,7 @@ impl Pve<'_> {
             let resources = self.query("/cluster/resources", &[("type", "vm")]).await?;
             self.cluster().directory.borrow_mut().reload(&resources)
         };
+        let not_before = not_before.max(self.cluster().reads_dropped_at.get());
         self.cluster().index.get(not_before, Box::pin(load)).await
     }
 

@@ -15,7 +15,7 @@ pub struct Interface {
 }
 
 impl Interface {
-    fn read(row: &Json) -> Self {
+    pub fn read(row: &Json) -> Self {
         let mut listed = Vec::new();
         if let Some(entries) = row["ip-addresses"].as_array() {
             listed.extend(

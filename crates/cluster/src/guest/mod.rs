@@ -161,7 +161,7 @@ impl Guest {
     }
 
     /// Reads the reply of `GET .../pending`, which has both the wanted and the effective values.
-    pub(crate) fn read_config(mut self, reply: &Json) -> Result<Self> {
+    pub fn read_config(mut self, reply: &Json) -> Result<Self> {
         let odd = || {
             Error::odd_reply(
                 format!("PVE's config of {self} is not a list of keys"),

@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
+use std::rc::{Rc, Weak};
 
 use pvbook_pve::{DiskSize, NodeName, text};
 use tokio::time::Instant;
@@ -30,6 +31,8 @@ struct Choice {
     node: NodeName,
     memory_bytes: u64,
     group: Group,
+    /// The life of the module call that made the choice.
+    chooser: Weak<()>,
 }
 
 /// What this run has decided so far.
@@ -61,6 +64,10 @@ impl Placements {
                     .or_insert(bytes);
             }
         }
+    }
+
+    pub fn forget_free_memory(&mut self) {
+        self.first_free_memory.clear();
     }
 
     /// Forgets what has been decided since `earlier`, but keeps the nodes' figures.
@@ -96,7 +103,7 @@ impl Placements {
             .map(|node| node.name.clone())
     }
 
-    fn choose(&mut self, guest: &NewGuest<'_>, node: &NodeName, group: Group) {
+    fn choose(&mut self, guest: &NewGuest<'_>, node: &NodeName, group: Group, chooser: Weak<()>) {
         *self.promised.entry(node.clone()).or_default() += guest.memory_bytes;
         let members = self.members.entry(group.clone()).or_default();
         *members.entry(node.clone()).or_default() += 1;
@@ -104,6 +111,7 @@ impl Placements {
             node: node.clone(),
             memory_bytes: guest.memory_bytes,
             group,
+            chooser,
         };
         self.chosen.insert(guest.name.to_owned(), choice);
         self.destroyed.remove(guest.name);
@@ -177,9 +185,23 @@ impl Pve<'_> {
             .map(|node| node.name.clone())
             .collect();
         let best = self.caller.choose_node(guest.name, &fitting, best);
-        placements.borrow_mut().choose(guest, &best, group);
+        placements
+            .borrow_mut()
+            .choose(guest, &best, group, Rc::downgrade(&self.task.life));
         self.task.node_turn.end();
         Ok(best)
+    }
+
+    /// Lets this module call choose its nodes again, by the guests that the cluster has by then.
+    pub fn withdraw_node_choices(&self) {
+        let life = Rc::downgrade(&self.task.life);
+        let mut placements = self.cluster().placements.borrow_mut();
+        placements
+            .chosen
+            .retain(|_, choice| !choice.chooser.ptr_eq(&life));
+        placements
+            .counted_for
+            .retain(|(_, task, _)| *task != self.task.id);
     }
 
     /// Reads the nodes' free memory, unless the run has already. The executor calls this before it starts or stops a

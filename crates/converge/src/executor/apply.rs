@@ -153,7 +153,13 @@ impl ModuleCall<'_> {
                 cluster.drop_preflight_reads();
             }
             self.has_written = true;
-            let result = self.write(step, &mut grant).await;
+            let Some(result) = self.write(step, &mut grant).await.transpose() else {
+                // The next round waits for the lease's renewal, or learns that it is lost.
+                if step.allocates.is_some() && !observer.uncertain(&step.label) {
+                    observer.pve()?.release_vmid();
+                }
+                return Ok(Applied::Again);
+            };
             if !matches!(step.write, Write::Api(_)) {
                 // A script may have put a file on a storage.
                 for cluster in run_state.clusters() {
@@ -262,25 +268,27 @@ impl ModuleCall<'_> {
         Ok(())
     }
 
-    async fn write(&mut self, step: &mut Step, grant: &mut Grant) -> Result<Done> {
+    /// `None` means that nothing was sent, because the fleet's lease has run out.
+    async fn write(&mut self, step: &mut Step, grant: &mut Grant) -> Result<Option<Done>> {
         let observer = self.observer;
+        if observer.lease_has_lapsed() {
+            return Ok(None);
+        }
+        let with_reply = |reply| Done {
+            reply,
+            output: None,
+        };
         let output = match &mut step.write {
             Write::Api(request) => {
                 let request = request.clone();
-                return self.request(step, &request, grant).await.map(|reply| Done {
-                    reply,
-                    output: None,
-                });
+                return Ok(self.request(step, &request, grant).await?.map(with_reply));
             }
             Write::Local(work) => {
                 observer.real_world(&format!("`{}`", step.label))?;
                 let work = work
                     .take()
                     .ok_or_else(|| Error::failed("a local step cannot be repeated"))?;
-                return work.await.map(|reply| Done {
-                    reply,
-                    output: None,
-                });
+                return Ok(Some(with_reply(work.await?)));
             }
             Write::NodeFile {
                 node,
@@ -291,7 +299,7 @@ impl ModuleCall<'_> {
                     .session()?
                     .write_node_file(observer, node, path, content)
                     .await
-                    .map(|()| Done::default());
+                    .map(|()| Some(Done::default()));
             }
             Write::Script(script) => observer.on_target(script).await?,
             Write::NodeScript(node, script) => {
@@ -306,14 +314,19 @@ impl ModuleCall<'_> {
         } else {
             succeeded(&step.label, output)?
         };
-        Ok(Done {
+        Ok(Some(Done {
             reply: Json::Null,
             output: Some(output),
-        })
+        }))
     }
 
     /// Sends the request and, if PVE answers with a task, sees it to its end.
-    async fn request(&mut self, step: &Step, request: &Request, grant: &mut Grant) -> Result<Json> {
+    async fn request(
+        &mut self,
+        step: &Step,
+        request: &Request,
+        grant: &mut Grant,
+    ) -> Result<Option<Json>> {
         let observer = self.observer;
         let session = observer.session()?;
         if let Some(vmid) = step.allocates {
@@ -326,9 +339,12 @@ impl ModuleCall<'_> {
                 percent,
             });
         };
-        let reply = session.client.send_with_progress(request, &on_sent).await?;
+        let may_send = || !observer.lease_has_lapsed();
+        let Some(reply) = session.client.send_if(request, &may_send, &on_sent).await? else {
+            return Ok(None);
+        };
         let Some(upid) = reply.as_str().filter(|text| text.starts_with("UPID:")) else {
-            return Ok(reply);
+            return Ok(Some(reply));
         };
         let upid: Upid = upid
             .parse()
@@ -381,7 +397,7 @@ impl ModuleCall<'_> {
                 .iter()
                 .map(|warning| format!("{}: {warning}", step.label)),
         );
-        Ok(reply)
+        Ok(Some(reply))
     }
 }
 

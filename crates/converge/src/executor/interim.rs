@@ -45,7 +45,11 @@ impl ModuleCall<'_> {
             return;
         };
         let is_undone = match (undo, self.observer.session()) {
-            (Some(undo), Ok(session)) => session.client.send(&undo).await.is_ok(),
+            (Some(undo), Ok(session)) => {
+                let may_send = || !self.observer.lease_has_lapsed();
+                let sent = session.client.send_if(&undo, &may_send, &|_, _| {}).await;
+                matches!(sent, Ok(Some(_)))
+            }
             _ => false,
         };
         // A late copy of an unanswered request could bring the state back.

@@ -5,6 +5,7 @@ mod clusters;
 mod fleets;
 pub(crate) mod guarding;
 pub(crate) mod interim;
+mod leases;
 mod preflight;
 mod recover;
 mod rounds;
@@ -24,6 +25,7 @@ use tokio::sync::{OnceCell, watch};
 pub use clusters::ClusterUsed;
 pub use preflight::Upcoming;
 
+use crate::lease::Leases;
 use crate::permits::Permits;
 use crate::{
     Error, ErrorKind, Guard, Kind, Map, Mode, Observer, Outcome, Result, Spec, Status, Task,
@@ -56,6 +58,7 @@ pub(crate) struct RunState {
     pub settings: Settings,
     pub pool: Pool,
     permits: Permits,
+    leases: Rc<Leases>,
     pub node_queue: Queue,
     pub id_queue: Queue,
     clients: RefCell<HashMap<Connection, Login>>,
@@ -143,6 +146,7 @@ impl Executor {
             settings,
             pool: Pool::new(),
             permits: Permits::default(),
+            leases: Rc::default(),
             node_queue: Queue::default(),
             id_queue: Queue::default(),
             clients: RefCell::default(),

@@ -11,8 +11,8 @@ use super::interim::Interim;
 use super::together::Lane;
 use crate::permits::Grant;
 use crate::{
-    Change, Diff, Effect, Error, Fate, Kind, Map, Mode, Observer, Outcome, Plan, Progress, Report,
-    Result, Spec, Step, Subject, Wait,
+    Change, Clearance, Diff, Effect, Error, Fate, Kind, Map, Mode, Observer, Outcome, Plan,
+    Progress, Report, Result, Spec, Step, Subject, Wait,
 };
 use pvbook_cluster::Backoff;
 use pvbook_cluster::Deadline;
@@ -131,6 +131,11 @@ impl<'a> ModuleCall<'a> {
                 Err(error) => Plan::Wait(error.wait().cloned().ok_or(error)?),
                 Ok(plan) => plan,
             };
+            if let Plan::Change(change) = &plan
+                && Box::pin(self.await_lease(change)).await? == Clearance::ObserveAgain
+            {
+                continue;
+            }
             match self.once_writable(plan).await? {
                 Plan::Converged(report) => return Ok(End::Report(report)),
                 Plan::Wait(wait) => self.wait(wait).await?,

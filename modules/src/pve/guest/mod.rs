@@ -21,6 +21,7 @@ pub(crate) mod drive;
 pub(crate) mod info;
 pub(crate) mod migrate;
 pub(crate) mod nic;
+pub mod overview;
 pub(crate) mod place;
 pub(crate) mod power;
 pub(crate) mod prune;

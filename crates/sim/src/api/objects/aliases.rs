@@ -1,4 +1,7 @@
 //! Firewall aliases, of the cluster and of guests. Their names are compared without regard to case.
+//!
+//! No endpoint is forwarded to the node in its path, and none looks for the guest (pve-firewall,
+//! API2/Firewall/Aliases.pm). Each write runs under a lock of the whole cluster, so the handlers here never yield.
 
 use std::net::IpAddr;
 
@@ -9,7 +12,7 @@ use super::section::{DIGEST, check_digest, digest, typed};
 use crate::Config;
 use crate::api::call::{Call, Context};
 use crate::api::route::Table;
-use crate::error::{Failure, Outcome, reject};
+use crate::error::{Failure, Outcome, die, reject};
 use crate::schema::{formatted, pattern, text};
 use crate::world::Entries;
 
@@ -31,16 +34,26 @@ pub(super) fn routes(table: &mut Table) {
         "/nodes/{node}/lxc/{vmid}/firewall/aliases"
     ) {
         let (path, see, change) = rights(list);
-        table.add(list, index).needs(path, see);
-        table.add(post, create).needs(path, change).params(&fields);
-        table.add(get, read).needs(path, see).params(&[name]);
+        table.add(list, index).on_entry_node().needs(path, see);
+        table
+            .add(post, create)
+            .on_entry_node()
+            .needs(path, change)
+            .params(&fields);
+        table
+            .add(get, read)
+            .on_entry_node()
+            .needs(path, see)
+            .params(&[name]);
         table
             .add(put, update)
+            .on_entry_node()
             .needs(path, change)
             .params(&fields)
             .params(&[pattern("rename", NAME), DIGEST]);
         table
             .add(delete, remove)
+            .on_entry_node()
             .needs(path, change)
             .params(&[name, DIGEST]);
     }
@@ -90,9 +103,19 @@ fn row(alias: &Config) -> Value {
     row
 }
 
+/// A write asks for its lock before it reads anything (pve-cluster, `cfs_lock_firewall` in Cluster.pm).
+fn lock(call: &Context) -> Outcome {
+    if call.sim.world().is_quorate() {
+        return Ok(());
+    }
+    let owner = call
+        .get("vmid")
+        .map_or("cluster".to_owned(), |vmid| format!("vm-{vmid}"));
+    die(format!("cfs-lock 'firewall-{owner}' error: no quorum!"))
+}
+
 /// Replaces the whole alias with the request's.
 fn put(call: &Context) -> Outcome {
-    call.sim.world().check_quorum()?;
     let cidr = call.text("cidr");
     let cidr = cidr.trim_end_matches(if cidr.contains(':') { "/128" } else { "/32" });
     let fields = [
@@ -128,6 +151,7 @@ async fn read(call: Call) -> Outcome<Value> {
 }
 
 async fn create(call: Call) -> Outcome {
+    lock(&call)?;
     if stored(&call).contains_key(&key(&call)) {
         reject(
             "name",
@@ -139,6 +163,7 @@ async fn create(call: Call) -> Outcome {
 }
 
 async fn update(call: Call) -> Outcome {
+    lock(&call)?;
     let aliases = stored(&call);
     check_digest(&call, &digest(&aliases))?;
     if !aliases.contains_key(&key(&call)) {
@@ -154,12 +179,14 @@ async fn update(call: Call) -> Outcome {
 }
 
 async fn remove(call: Call) -> Outcome {
-    call.sim.world().check_quorum()?;
+    lock(&call)?;
     check_digest(&call, &digest(&stored(&call)))?;
-    call.sim
-        .world_mut()
-        .objects
-        .file(&file(&call))
-        .remove(&key(&call));
+    let objects = &mut call.sim.world_mut().objects;
+    let aliases = objects.file(&file(&call));
+    aliases.remove(&key(&call));
+    // PVE deletes a file that has nothing left in it (`save_vmfw_conf` in Firewall.pm).
+    if aliases.is_empty() {
+        objects.files.remove(&file(&call));
+    }
     Ok(())
 }

@@ -9,28 +9,33 @@ use serde_json::Value;
 use crate::source::{self, Diagnostic};
 
 /// The status of a guest whose node is down.
-pub(super) const UNKNOWN: &str = "unknown";
+pub const UNKNOWN: &str = "unknown";
 
-pub(super) struct Cluster {
+pub struct Cluster {
     pub nodes: Vec<Node>,
-    /// Without templates, by VMID.
+    /// By VMID.
     pub guests: Vec<Guest>,
     pub pools: Vec<String>,
 }
 
-pub(super) struct Node {
+pub struct Node {
     pub name: String,
     pub up: bool,
     pub address: Option<String>,
 }
 
-pub(super) struct Guest {
+pub struct Guest {
     pub vmid: u64,
     pub name: String,
+    /// False if `name` is made up from the id, as PVE's lists have none.
+    pub is_named: bool,
+    pub is_template: bool,
     pub node: String,
     /// `qemu` or `lxc`.
     pub kind: &'static str,
     pub status: String,
+    /// Of a running VM's QEMU process.
+    pub pid: Option<u64>,
     pub tags: Vec<String>,
     pub pool: Option<String>,
 }
@@ -40,7 +45,19 @@ async fn list(client: &Client, path: &str) -> Result<Vec<Value>, Error> {
 }
 
 impl Cluster {
+    /// With only the guests that can be hosts. It warns of each node that is down.
     pub async fn read(client: &Client, with_addresses: bool) -> Result<Self, Error> {
+        let mut cluster = Self::read_all(client, with_addresses).await?;
+        for node in cluster.nodes.iter().filter(|node| !node.up) {
+            warn_of_down_node(&node.name, &cluster.guests);
+        }
+        cluster
+            .guests
+            .retain(|guest| !guest.is_template && !guest.is_forgotten());
+        Ok(cluster)
+    }
+
+    pub async fn read_all(client: &Client, with_addresses: bool) -> Result<Self, Error> {
         let resources = list(client, "/cluster/resources").await?;
         let of_type =
             |kind: &'static str| resources.iter().filter(move |entry| entry["type"] == kind);
@@ -126,7 +143,7 @@ async fn live_guests(client: &Client, node: &Node) -> Result<Option<Entries>, Er
     Ok(Some(entries))
 }
 
-/// The guests of a node that is down. PVE forgets their names after five minutes.
+/// The guests of a node that is down.
 fn last_known(node: &str, resources: &[Value]) -> Entries {
     let on_node = |kind: &'static str| {
         let entries = resources
@@ -134,27 +151,33 @@ fn last_known(node: &str, resources: &[Value]) -> Entries {
             .filter(move |entry| entry["type"] == kind && entry["node"] == node);
         entries.map(move |entry| (kind, entry.clone()))
     };
-    let (named, nameless): (Entries, Entries) = on_node("qemu")
-        .chain(on_node("lxc"))
-        .partition(|(_, entry)| entry["name"].is_string());
+    on_node("qemu").chain(on_node("lxc")).collect()
+}
+
+fn warn_of_down_node(node: &str, guests: &[Guest]) {
     let mut warning = Diagnostic::new(format!(
         "the node {node} is down, so its guests' status is `{UNKNOWN}`"
     ));
-    if !nameless.is_empty() {
-        let vmids: Vec<String> = nameless
-            .iter()
-            .filter_map(|(_, entry)| text(&entry["vmid"]))
-            .collect();
+    let vmids: Vec<String> = guests
+        .iter()
+        .filter(|guest| guest.node == node && guest.is_forgotten())
+        .map(|guest| guest.vmid.to_string())
+        .collect();
+    if !vmids.is_empty() {
         warning = warning.cause(format!(
             "these are left out, as PVE no longer knows their names: {}",
             vmids.join(", ")
         ));
     }
     source::warn(warning);
-    named
 }
 
 impl Guest {
+    /// After five minutes, PVE forgets the names and tags of the guests on a node that is down.
+    pub fn is_forgotten(&self) -> bool {
+        !self.is_named && self.status == UNKNOWN
+    }
+
     fn read(
         node: &Node,
         kind: &'static str,
@@ -164,12 +187,15 @@ impl Guest {
         let vmid = number(&entry["vmid"])?;
         let name = text(&entry["name"]).unwrap_or_else(|| format!("VM {vmid}"));
         // A clone in its first moments is a locked stub, listed under a made-up name with a space in it.
-        if flag(&entry["template"]) || (name.contains(' ') && !entry["lock"].is_null()) {
+        if name.contains(' ') && !entry["lock"].is_null() {
             return None;
         }
         Some(Self {
             vmid,
             name,
+            is_named: entry["name"].is_string(),
+            is_template: flag(&entry["template"]),
+            pid: number(&entry["pid"]),
             node: node.name.clone(),
             kind,
             status: match text(&entry["status"]) {
