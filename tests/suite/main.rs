@@ -6,6 +6,7 @@
     reason = "a helper that panics fails its test"
 )]
 
+mod addresses;
 mod cli;
 mod cluster;
 mod compat;

@@ -14,7 +14,7 @@ pub(crate) fn network_path(node: &NodeName) -> String {
     format!("/nodes/{node}/network")
 }
 
-fn is_plain_bridge(row: &Json) -> bool {
+pub(crate) fn is_plain_bridge(row: &Json) -> bool {
     matches!(field(row, "type").as_str(), "bridge" | "OVSBridge")
 }
 

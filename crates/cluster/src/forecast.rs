@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use pvbook_pve::Vmid;
 
+use crate::guest::addresses::ForeseenAddresses;
 use crate::mentions::Mentions;
 use crate::scope::ScopeMap;
 use crate::{Doubt, Effect, Pve, Scope};
@@ -11,7 +12,7 @@ use crate::{Doubt, Effect, Pve, Scope};
 #[derive(Default)]
 pub(crate) struct Forecast {
     /// Oldest first.
-    effects: Vec<Effect>,
+    pub effects: Vec<Effect>,
     /// For each scope, the positions of its effects.
     positions: ScopeMap<Vec<usize>>,
     /// The ids of the guests that effects destroy. A later effect may give one to a new guest.
@@ -20,6 +21,7 @@ pub(crate) struct Forecast {
     /// The settings that the first `searched_effects` effects give guests. Most plans never search them.
     mentions: Mentions,
     searched_effects: usize,
+    pub addresses: ForeseenAddresses,
 }
 
 /// The scopes in which something has changed that nobody can name, each with the latest module that did it.

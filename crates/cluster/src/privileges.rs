@@ -75,11 +75,13 @@ impl Pve<'_> {
         Ok(is_held)
     }
 
-    /// A path at or below `top` on which the login really lacks this privilege, if PVE shows one.
+    /// A path at or below the top-level path `top` on which the login really lacks this privilege, if PVE shows one.
     pub(crate) async fn lacks_below(&self, top: &str, privilege: &str) -> Result<Option<String>> {
         let permissions = self.shared(PERMISSIONS, &[]).await?;
         let below = format!("{top}/");
-        if !granted(&permissions, &below, privilege) {
+        // PVE lists each top-level path on which the login has any privilege, so one that is missing has `NoAccess`
+        // (pve-access-control, `get_effective_permissions`).
+        if permissions.get(top).is_none() || !granted(&permissions, &below, privilege) {
             return Ok(Some(top.to_owned()));
         }
         let mut paths = permissions

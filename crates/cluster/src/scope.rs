@@ -100,6 +100,14 @@ impl Scope {
         self
     }
 
+    /// The guest, if this is the scope of one guest's config.
+    pub(crate) fn guest_of_config(&self) -> Option<Vmid> {
+        match self.0.as_slice() {
+            [branch, vmid, ..] if branch == CONFIGS => vmid.parse().ok(),
+            _ => None,
+        }
+    }
+
     /// Whether `other` is this scope, or lies within it.
     pub fn contains(&self, other: &Self) -> bool {
         other.0.starts_with(&self.0)

@@ -11,6 +11,7 @@ use tokio::time::Instant;
 
 use crate::cache::{Cache, Slot};
 use crate::forecast::Forecast;
+use crate::guest::addresses::AddressBook;
 use crate::guest::{Directory, Placements, SearchedConfigs};
 use crate::recent::RecentReads;
 use crate::{
@@ -30,6 +31,7 @@ pub struct Cluster {
     pub(crate) placements: RefCell<Placements>,
     /// What the preflight check found in `placements`, to be put back after it.
     pub(crate) placements_before_preflight: RefCell<Placements>,
+    pub(crate) addresses: AddressBook,
     pub(crate) cache: RefCell<Cache>,
     pub(crate) searched_configs: SearchedConfigs,
     pub(crate) recent_reads: RefCell<RecentReads>,
@@ -107,6 +109,11 @@ impl Cluster {
         self.placements.borrow_mut().forget_free_memory();
     }
 
+    /// Has the addresses in use read again, because another run may have handed some out.
+    pub fn forget_addresses(&self) {
+        self.addresses.outdate();
+    }
+
     /// Drops the shared reads within `scope`.
     pub fn forget(&self, scope: &Scope) {
         self.cache.borrow_mut().forget(scope);
@@ -117,6 +124,7 @@ impl Cluster {
         for scope in effect.scopes() {
             self.forget(&scope);
         }
+        self.addresses.note_write(effect, succeeded);
         if succeeded {
             self.placements.borrow_mut().note_write(effect);
         }

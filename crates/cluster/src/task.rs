@@ -12,6 +12,7 @@ use pvbook_pve::{NodeName, Vmid};
 use pvbook_remote::{Output, Pool, Target};
 use tokio::time::Instant;
 
+use crate::guest::addresses::TaskClaims;
 use crate::{Error, Json, Result, RoundReads, Scope, Turn, Unknowns};
 
 /// The executor's side of a task.
@@ -118,6 +119,8 @@ impl fmt::Display for Doubt {
 pub struct TaskState {
     /// The same for every host that runs this task of the playbook, and for no other task.
     pub id: u64,
+    /// The number of the host's `serial` batch.
+    pub batch: usize,
     /// Writes are held back, and their effects go into the forecast.
     pub is_forecast: bool,
     /// The whole run is a plan, so none of its tasks writes.
@@ -140,6 +143,9 @@ pub struct TaskState {
     pub round_reads: RoundReads,
     /// The call's place among the hosts that may choose a node.
     pub node_turn: Turn,
+    /// Its place among those that may claim an address.
+    pub address_turn: Turn,
+    pub(crate) address_claims: TaskClaims,
     /// Lasts as long as the task, however that ends.
     pub(crate) life: Rc<()>,
     /// The guests that the task has looked for, and the effects that it has had.
@@ -148,10 +154,17 @@ pub struct TaskState {
 }
 
 impl TaskState {
-    pub fn new(id: u64, is_forecast: bool, is_preflight: bool, node_turn: Turn) -> Self {
+    pub fn new(
+        id: u64,
+        is_forecast: bool,
+        is_preflight: bool,
+        node_turn: Turn,
+        address_turn: Turn,
+    ) -> Self {
         Self {
             id,
             is_forecast,
+            batch: 0,
             is_plan: false,
             is_preflight,
             since: Cell::new(Instant::now()),
@@ -163,6 +176,8 @@ impl TaskState {
             history: RefCell::default(),
             round_reads: RoundReads::default(),
             node_turn,
+            address_turn,
+            address_claims: TaskClaims::default(),
             life: Rc::new(()),
             touched: RefCell::default(),
             doubt: RefCell::default(),

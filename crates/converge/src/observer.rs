@@ -25,7 +25,9 @@ pub struct Observer {
     pub(crate) least_task_seconds: Cell<u32>,
     pub(crate) session: RefCell<Option<Rc<Session>>>,
     /// Set once the task has been allowed to write to its fleet.
-    pub(crate) writer: RefCell<Option<Writer>>,
+    pub(crate) fleet_writer: RefCell<Option<Writer>>,
+    /// Set for the round in which the task takes an address from a range.
+    pub(crate) address_writer: RefCell<Option<Writer>>,
     /// The result of each [stage](crate::Stages) that has converged, by its name.
     pub(crate) finished_stages: RefCell<Vec<(String, Report)>>,
     notes: RefCell<HashMap<String, Json>>,
@@ -33,8 +35,14 @@ pub struct Observer {
 
 impl Observer {
     pub(crate) fn new(run_state: Rc<RunState>, task: Task, is_preflight: bool) -> Self {
-        let node_turn = run_state.node_queue.join(task.id);
-        let mut state = TaskState::new(task.id, task.mode != Mode::Apply, is_preflight, node_turn);
+        let mut state = TaskState::new(
+            task.id,
+            task.mode != Mode::Apply,
+            is_preflight,
+            run_state.node_queue.join(task.id),
+            run_state.address_queue.join(task.id),
+        );
+        state.batch = task.batch;
         state.is_plan = task.mode == Mode::Plan && !is_preflight;
         Self {
             id_turn: run_state.id_queue.join(task.id),
@@ -45,15 +53,17 @@ impl Observer {
             began: Instant::now(),
             least_task_seconds: Cell::new(0),
             session: RefCell::default(),
-            writer: RefCell::default(),
+            fleet_writer: RefCell::default(),
+            address_writer: RefCell::default(),
             finished_stages: RefCell::default(),
             notes: RefCell::default(),
         }
     }
 
-    /// Lets the task's later hosts choose their nodes and ids.
+    /// Lets the task's later hosts choose their nodes, ids and addresses.
     pub(crate) fn end_turns(&self) {
         self.state.node_turn.end();
+        self.state.address_turn.end();
         self.id_turn.end();
     }
 

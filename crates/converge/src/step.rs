@@ -41,6 +41,7 @@ pub struct Step {
     /// The guest whose lock the executor waits out first.
     pub(crate) needs_unlocked: Option<Box<Guest>>,
     pub(crate) allocates: Option<Vmid>,
+    pub(crate) takes_address: bool,
     pub(crate) unfenced: bool,
     pub(crate) wait_before_resending: bool,
     pub(crate) action: bool,
@@ -72,6 +73,7 @@ impl Step {
             guest: None,
             needs_unlocked: None,
             allocates: None,
+            takes_address: false,
             unfenced: false,
             wait_before_resending: false,
             action: false,
@@ -260,6 +262,12 @@ impl Step {
     /// The step only prepares for destroying this guest, so it is refused wherever that would be.
     pub fn precedes_destroy(mut self, guest: &Guest) -> Self {
         self.precedes_destroy = Some(Box::new(guest.clone()));
+        self
+    }
+
+    /// The step gives a guest an address from a range, which no other run may do meanwhile.
+    pub fn takes_address(mut self) -> Self {
+        self.takes_address = true;
         self
     }
 

@@ -22,6 +22,8 @@ pub enum Mode {
 pub struct Task {
     /// The same for every host that runs this task of the playbook, and for no other task.
     pub id: u64,
+    /// The number of the host's `serial` batch.
+    pub batch: usize,
     /// The inventory name, which is the default name of the guest. `None` for the implicit localhost.
     pub host: Option<String>,
     /// The inventory name of the machine that scripts run on, after delegation.

@@ -5,6 +5,7 @@ use std::task::{Context, Waker};
 
 use tokio::task::JoinSet;
 
+use super::address_ranges::has_address_range;
 use super::needs::{await_needs, report_blocked};
 use crate::config::Gathering;
 use crate::playbook;
@@ -127,7 +128,9 @@ fn start_task(batch: &Rc<Batch>, job: Job, step: &Rc<TaskStep>, running: &mut Jo
     {
         return batch.finish(job.lane, StepResult::Regroup(Pace::Together));
     }
-    if job.pace == Pace::Free && chooses_nodes(batch, &job, task) {
+    if job.pace == Pace::Free
+        && (chooses_nodes(batch, &job, task) || has_address_range(batch, &job, task))
+    {
         return batch.finish(job.lane, StepResult::Regroup(Pace::Gathering));
     }
     let lanes = std::iter::once(job.lane).chain(job.others.iter().copied());

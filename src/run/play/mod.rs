@@ -4,6 +4,7 @@
 //! for problems. `dispatch` starts the tasks that a batch's schedule hands out, and `needs` holds those that wait for
 //! other hosts.
 
+mod address_ranges;
 mod dispatch;
 mod needs;
 mod preflight;

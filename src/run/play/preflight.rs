@@ -264,8 +264,9 @@ impl UpcomingCalls {
                     let args = self
                         .secrets
                         .collect(|| module_arguments(Some(spec), args, &iteration))?;
-                    let task = Rc::new(ModuleContext::new(&iteration, &task.context, None))
+                    let mut task = Rc::new(ModuleContext::new(&iteration, &task.context, None))
                         .task(step.id, host);
+                    task.batch = play.batch_of.get(&host).copied().unwrap_or_default();
                     self.calls.push(Upcoming {
                         spec,
                         args,

@@ -157,6 +157,7 @@ async fn execute(
         mode,
         diff,
         priority: call.progress(),
+        batch: call.batch.number,
         ..module_context.task(call.id, call.host)
     };
     call.reporter.start();

@@ -63,6 +63,7 @@ impl ModuleContext {
         let name = inventory.name(host).to_string();
         converge::Task {
             id,
+            batch: 0,
             target_host: self
                 .iteration
                 .delegate

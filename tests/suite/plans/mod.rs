@@ -3,6 +3,7 @@
 //! `random` checks that on random clusters and playbooks, for every PVE module. `situations` checks it on playbooks
 //! that were written by hand. docs/testing.md says how to run one seed or one module.
 
+mod addresses;
 mod community;
 mod compare;
 mod counts;

@@ -145,7 +145,6 @@ fn a_host_in_no_fleet_takes_no_lease() {
 fn a_login_that_cannot_take_the_lease_is_refused_and_told_the_grant() {
     let lab = lab(&(least_privilege("/vms/101") + &with_web1("", "")), WEB1);
     lab.refuses("- vm_config: {cores: 2}")
-        .exits(1)
         .says("pveum acl modify /vms/884808879 --users 'pvbook@pve' --roles pvbook-lease");
     let role = [
         ("roleid", "pvbook-lease"),

@@ -5,7 +5,7 @@ mod foreseen;
 mod interrupts;
 mod killed_runs;
 pub mod leases;
-mod overlapping_runs;
+pub mod overlapping_runs;
 mod preflight;
 mod reverse_proxy;
 mod secrets;

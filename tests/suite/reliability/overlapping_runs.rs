@@ -48,7 +48,7 @@ fn start(lab: &Lab, inventory: &str, variables: &str) -> Running {
 }
 
 /// Holds the next request that `fits`, until the result is dropped. Call it before the run is started.
-fn hold(
+pub fn hold(
     lab: &Lab,
     when: When,
     fits: fn(&Request) -> bool,

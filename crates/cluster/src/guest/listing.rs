@@ -22,7 +22,7 @@ pub struct ListedGuest {
 }
 
 impl ListedGuest {
-    fn of(guest: &Guest) -> Self {
+    pub(crate) fn of(guest: &Guest) -> Self {
         Self {
             vmid: guest.vmid,
             kind: guest.kind,

@@ -1,5 +1,6 @@
 //! Guests: what one is, how a task finds its own, and how a new one gets an id and a node.
 
+pub mod addresses;
 mod agent;
 mod allocate;
 mod directory;

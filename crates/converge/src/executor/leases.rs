@@ -1,14 +1,15 @@
-//! Holds a task's writes back until the run has the lease of its host's fleet.
+//! Holds a task's writes back until the run has the lease of its host's fleet, and that of the address ranges if it
+//! takes an address.
 
+use std::cell::RefCell;
 use std::rc::Rc;
 use std::time::Duration;
 
-use pvbook_cluster::guest::fleet::FleetName;
 use tokio::time::Instant;
 
 use super::rounds::ModuleCall;
 use super::{Executor, RunState};
-use crate::lease::{Lease, LeaseWait, Status, alias};
+use crate::lease::{Lease, LeaseWait, Leased, Status, Writer, alias};
 use crate::step::Write;
 use crate::{Change, Clearance, Error, Observer, Progress, Result, Step};
 
@@ -27,37 +28,58 @@ impl Step {
 impl Observer {
     /// Whether the task writes under a lease that has run out or been lost. It is asked just before each write.
     pub(super) fn lease_has_lapsed(&self) -> bool {
-        let writer = self.writer.borrow();
-        writer
-            .as_ref()
-            .is_some_and(|writer| !writer.lease.allows_writes())
+        let has_lapsed = |writer: &RefCell<Option<Writer>>| {
+            let writer = writer.borrow();
+            writer
+                .as_ref()
+                .is_some_and(|writer| !writer.lease.allows_writes())
+        };
+        has_lapsed(&self.fleet_writer) || has_lapsed(&self.address_writer)
+    }
+
+    fn writer_of(&self, leased: &Leased) -> &RefCell<Option<Writer>> {
+        match leased {
+            Leased::Fleet(_) => &self.fleet_writer,
+            Leased::AddressRanges => &self.address_writer,
+        }
     }
 }
 
 impl ModuleCall<'_> {
-    /// Waits until the run may write to the host's fleet. A change that was planned before then must be planned
+    /// Waits until the run has the leases that the change needs. A change that was planned before then must be planned
     /// again, as another run may have written since.
-    pub(super) async fn await_lease(&mut self, change: &Change) -> Result<Clearance> {
+    pub(super) async fn await_leases(&mut self, change: &Change) -> Result<Clearance> {
         let observer = self.observer;
-        let is_writer = observer.writer.borrow().is_some();
+        let is_writer = observer.fleet_writer.borrow().is_some();
         if !is_writer && !change.steps.iter().any(Step::needs_lease) {
             self.check_lease_not_forfeited()?;
             return Ok(Clearance::Send);
         }
-        let Some(fleet) = observer.fleet()? else {
-            return Ok(Clearance::Send);
-        };
+        if let Some(fleet) = observer.fleet()?
+            && self.await_lease(Leased::Fleet(fleet)).await? == Clearance::ObserveAgain
+        {
+            return Ok(Clearance::ObserveAgain);
+        }
+        if change.steps.iter().any(|step| step.takes_address) {
+            return self.await_lease(Leased::AddressRanges).await;
+        }
+        Ok(Clearance::Send)
+    }
+
+    async fn await_lease(&mut self, leased: Leased) -> Result<Clearance> {
+        let observer = self.observer;
+        let is_writer = observer.fleet_writer.borrow().is_some();
         if observer.forecasting() {
-            self.note_missing_lease_privileges(&fleet).await?;
+            self.note_missing_lease_privileges(&leased).await?;
             return Ok(Clearance::Send);
         }
 
         let began = Instant::now();
-        let (lease, had_to_wait) = self.wait_for_lease(&fleet).await?;
+        let (lease, had_to_wait) = self.wait_for_lease(&leased).await?;
         self.excuse(began.elapsed());
         let run_state = &observer.run_state;
         observer
-            .writer
+            .writer_of(&leased)
             .replace(Some(run_state.leases.admit(&lease)));
 
         run_state.drop_reads_before(&lease);
@@ -81,8 +103,8 @@ impl ModuleCall<'_> {
         let leases = &self.observer.run_state.leases;
         let is_forfeited = |lease: &Lease| matches!(lease.status(), Status::Forfeited(_));
         if leases.find(is_forfeited).is_some()
-            && let Some(fleet) = self.observer.fleet()?
-            && let Some(lease) = leases.find(|lease| lease.fleet == fleet && is_forfeited(lease))
+            && let Some(fleet) = self.observer.fleet()?.map(Leased::Fleet)
+            && let Some(lease) = leases.find(|lease| lease.leased == fleet && is_forfeited(lease))
             && let Status::Forfeited(error) = lease.status()
         {
             return Err(error);
@@ -90,19 +112,19 @@ impl ModuleCall<'_> {
         Ok(())
     }
 
-    async fn note_missing_lease_privileges(&mut self, fleet: &FleetName) -> Result<()> {
+    async fn note_missing_lease_privileges(&mut self, leased: &Leased) -> Result<()> {
         let pve = self.observer.pve()?;
-        let path = alias::acl_path(fleet);
+        let path = alias::acl_path(leased);
         for privilege in alias::PRIVILEGES {
             if pve.lacks(&path, &[privilege.to_owned()]).await.is_none() {
                 continue;
             }
             let privileges = alias::PRIVILEGES.join(" and ");
             let problem = format!(
-                "{} needs {privileges} on {path}, where the lease of the fleet `{fleet}` is kept",
+                "{} needs {privileges} on {path}, where the lease of {leased} is kept",
                 pve.identity()
             );
-            let help = alias::grant_help(fleet, pve.identity());
+            let help = alias::grant_help(leased, pve.identity());
             self.missing_privileges
                 .push(Error::setup(problem).help(help));
             break;
@@ -111,10 +133,10 @@ impl ModuleCall<'_> {
     }
 
     /// The lease once it allows writes, and whether it had to be waited for.
-    async fn wait_for_lease(&mut self, fleet: &FleetName) -> Result<(Rc<Lease>, bool)> {
+    async fn wait_for_lease(&mut self, leased: &Leased) -> Result<(Rc<Lease>, bool)> {
         let observer = self.observer;
         let run_state = &observer.run_state;
-        let is_writer = observer.writer.borrow().is_some();
+        let is_writer = observer.writer_of(leased).borrow().is_some();
         let mut had_to_wait = false;
         let mut reported = None;
         let on_wait = |wait: LeaseWait| {
@@ -136,7 +158,7 @@ impl ModuleCall<'_> {
         let session = observer.session()?;
         let waiting = run_state
             .leases
-            .wait_for(fleet, &session, is_writer, on_wait);
+            .wait_for(leased, &session, is_writer, on_wait);
         let lease = run_state.unless_interrupted(waiting).await??;
         if reported.is_some() {
             observer.progress(Progress::Working {
@@ -161,13 +183,16 @@ impl RunState {
             if lease.was_contested.get() {
                 cluster.forget_free_memory();
             }
+            if lease.was_contested.get() || lease.leased == Leased::AddressRanges {
+                cluster.forget_addresses();
+            }
         }
         lease.reads_dropped_at.set(Some(Instant::now()));
     }
 }
 
 impl Executor {
-    /// Gives back the lease of every fleet that the run has written to, and returns warnings. No task may follow.
+    /// Gives back every lease that the run holds, and returns warnings. No task may follow.
     pub async fn give_back_leases(&self) -> Vec<String> {
         let leases = &self.run_state.leases;
         if !*self.run_state.interrupted.borrow() {

@@ -60,6 +60,7 @@ pub(crate) struct RunState {
     permits: Permits,
     leases: Rc<Leases>,
     pub node_queue: Queue,
+    pub address_queue: Queue,
     pub id_queue: Queue,
     clients: RefCell<HashMap<Connection, Login>>,
     /// By the cluster's id, with a client to ask it.
@@ -148,6 +149,7 @@ impl Executor {
             permits: Permits::default(),
             leases: Rc::default(),
             node_queue: Queue::default(),
+            address_queue: Queue::default(),
             id_queue: Queue::default(),
             clients: RefCell::default(),
             clusters_used: RefCell::default(),

@@ -120,6 +120,7 @@ impl<'a> ModuleCall<'a> {
             observer.state.from_preflight.set(false);
             observer.state.out_of_turn.set(false);
             observer.has_changed.set(self.changed);
+            observer.address_writer.take();
             let plan = match module.next(observer).await {
                 Err(error)
                     if vanishings < MOST_VANISHINGS
@@ -132,7 +133,7 @@ impl<'a> ModuleCall<'a> {
                 Ok(plan) => plan,
             };
             if let Plan::Change(change) = &plan
-                && Box::pin(self.await_lease(change)).await? == Clearance::ObserveAgain
+                && Box::pin(self.await_leases(change)).await? == Clearance::ObserveAgain
             {
                 continue;
             }

@@ -9,9 +9,9 @@ use std::ops::Range;
 use std::rc::Rc;
 use std::time::Duration;
 
-use pvbook_cluster::guest::fleet::FleetName;
 use pvbook_pve::{Client, Request, text};
 
+use super::Leased;
 use crate::{Error, Json, Result};
 
 /// Far above the ids that people use, and below those of a rebuild's spare VMs.
@@ -40,7 +40,7 @@ pub struct Record {
     pub serial: u64,
     /// How long the comment must stay the same before another run may take over.
     pub lifetime: Duration,
-    /// The holder is itself waiting for the lease of another fleet.
+    /// The holder is itself waiting for another lease.
     pub is_waiting: bool,
     /// Who holds it, for people to read.
     pub holder: String,
@@ -101,24 +101,32 @@ pub struct Alias {
     name: String,
 }
 
-/// A hash of the fleet's name. Every release must get the same one, or their runs would not see each other's leases.
-fn hash_of(fleet: &FleetName) -> u64 {
-    let hash = pvbook_cluster::sha256(fleet.as_str().as_bytes());
+fn name_of(leased: &Leased) -> &str {
+    match leased {
+        Leased::Fleet(name) => name.as_str(),
+        // No fleet's name has a space.
+        Leased::AddressRanges => "address ranges",
+    }
+}
+
+/// Every release must get the same hash, or their runs would not see each other's leases.
+fn hash_of(leased: &Leased) -> u64 {
+    let hash = pvbook_cluster::sha256(name_of(leased).as_bytes());
     u64::from_str_radix(&format!("{hash:.12}"), 16).unwrap_or_default()
 }
 
-/// Each fleet has an id of its own, because PVE's lock, the digest and a grant each cover all aliases of an id.
-fn vmid_of(fleet: &FleetName) -> u64 {
-    VMIDS.start + hash_of(fleet) % (VMIDS.end - VMIDS.start)
+/// Each lease has an id of its own, because PVE's lock, the digest and a grant each cover all aliases of an id.
+fn vmid_of(leased: &Leased) -> u64 {
+    VMIDS.start + hash_of(leased) % (VMIDS.end - VMIDS.start)
 }
 
-pub fn acl_path(fleet: &FleetName) -> String {
-    format!("/vms/{}", vmid_of(fleet))
+pub fn acl_path(leased: &Leased) -> String {
+    format!("/vms/{}", vmid_of(leased))
 }
 
-/// How to let a login take the fleet's lease.
-pub fn grant_help(fleet: &FleetName, identity: &str) -> String {
-    let path = acl_path(fleet);
+/// How to let a login take the lease.
+pub fn grant_help(leased: &Leased, identity: &str) -> String {
+    let path = acl_path(leased);
     let mut commands = vec![format!(
         "pveum role add pvbook-lease --privs {}",
         PRIVILEGES.join(",")
@@ -136,15 +144,15 @@ pub fn grant_help(fleet: &FleetName, identity: &str) -> String {
 }
 
 impl Alias {
-    pub fn of(fleet: &FleetName, client: Rc<Client>) -> Self {
+    pub fn of(leased: &Leased, client: Rc<Client>) -> Self {
         // An alias's name has at most 64 characters and no dot, and PVE ignores its case. The hash keeps fleets apart.
-        let readable = fleet.as_str().replace('.', "-").to_lowercase();
+        let readable = name_of(leased).replace(['.', ' '], "-").to_lowercase();
         Self {
             client,
             // No node is named, so that a lease outlives any one of them. The client also limits its requests by the
             // node in their path, so a renewal never queues behind a run's work.
-            list_path: format!("/nodes/localhost/qemu/{}/firewall/aliases", vmid_of(fleet)),
-            name: format!("pvbook-{readable:.40}-{:012x}", hash_of(fleet)),
+            list_path: format!("/nodes/localhost/qemu/{}/firewall/aliases", vmid_of(leased)),
+            name: format!("pvbook-{readable:.40}-{:012x}", hash_of(leased)),
         }
     }
 

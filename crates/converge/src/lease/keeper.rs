@@ -11,7 +11,7 @@ use pvbook_pve::Class;
 use tokio::time::Instant;
 
 use super::alias::{self, Alias, LONGEST_LIFETIME, Record, Stored, Written};
-use super::{Lease, Leases, Phase, Status, Validity};
+use super::{Lease, Leased, Leases, Phase, Status, Validity};
 use crate::{Error, Result};
 
 const SHORTEST_LIFETIME: Duration = Duration::from_secs(3);
@@ -65,7 +65,7 @@ impl Keeper {
         // `pve_retry_timeout` says how long PVE may stay silent, and a lease has to outlast a part of that.
         let lifetime = (session.limits.retry / 3).clamp(SHORTEST_LIFETIME, LONGEST_LIFETIME);
         Self {
-            alias: Alias::of(&lease.fleet, session.client.clone()),
+            alias: Alias::of(&lease.leased, session.client.clone()),
             record: Record {
                 id: lease.id.clone(),
                 serial: 0,
@@ -83,17 +83,18 @@ impl Keeper {
 
     /// Returns a warning for the user, if there is cause for one.
     pub async fn run(mut self) -> Option<String> {
-        let fleet = self.lease.fleet.clone();
+        let leased = self.lease.leased.clone();
         if let Err(mut error) = self.take().await {
             if error.is_forbidden() {
                 let identity = self.session.connection.credentials.identity();
-                error = error.help(alias::grant_help(&fleet, identity));
+                error = error.help(alias::grant_help(&leased, identity));
             }
-            let error = error.context(format_args!("cannot take the lease of the fleet `{fleet}`"));
+            let error = error.context(format_args!("cannot take the lease of {leased}"));
             self.set_status(Status::Unavailable(error));
         }
         if self.lease.is_held() {
-            tracing::info!("took the lease of the fleet `{fleet}`");
+            self.lease.used_at.set(Instant::now());
+            tracing::info!("took the lease of {leased}");
             if let Err(lost) = self.keep().await {
                 let warning = lost.message().to_owned();
                 self.set_status(Status::Forfeited(lost));
@@ -107,7 +108,7 @@ impl Keeper {
         }
         let error = self.give_back().await.err()?;
         Some(format!(
-            "cannot give back the lease of the fleet `{fleet}`, so the next run may wait {:?} for it: {}",
+            "cannot give back the lease of {leased}, so the next run may wait {:?} for it: {}",
             self.record.lifetime,
             error.message()
         ))
@@ -138,7 +139,7 @@ impl Keeper {
             };
             tokio::time::sleep(pause.min(LONGEST_PAUSE)).await;
         }
-        let ended = Error::failed("the run ended while this task waited for its fleet's lease");
+        let ended = Error::failed("the run ended while this task waited for a lease");
         self.set_status(Status::Forfeited(ended));
         Ok(())
     }
@@ -179,8 +180,8 @@ impl Keeper {
                 .leases
                 .find(|lease| lease.id == other.record.id && !lease.is_over());
             if let Some(own) = own {
-                let key = (self.session.cluster.id, self.lease.fleet.clone());
-                self.leases.by_fleet.borrow_mut().insert(key, own);
+                let key = (self.session.cluster.id, self.lease.leased.clone());
+                self.leases.by_key.borrow_mut().insert(key, own);
                 self.set_status(Status::Returned);
                 return Ok(());
             }
@@ -210,8 +211,8 @@ impl Keeper {
         // A dead holder is waited out even if `pve_lock_timeout` is short, or no run could ever write again.
         if shows_life && waited >= self.session.limits.lock {
             let error = Error::failed(format!(
-                "timed out after {waited:.0?} waiting for the lease of the fleet `{}`, held by {}",
-                self.lease.fleet, record.holder
+                "timed out after {waited:.0?} waiting for the lease of {}, held by {}",
+                self.lease.leased, record.holder
             ));
             let help = "that run is still at work; `pve_lock_timeout` sets how long to wait";
             self.set_status(Status::Forfeited(error.help(help)));
@@ -271,7 +272,12 @@ impl Keeper {
 
     fn is_to_be_given_back(&self) -> bool {
         match self.leases.phase.get() {
-            Phase::Running => self.lease.is_giving_way() && self.lease.writers.get() == 0,
+            Phase::Running => {
+                // Runs on all fleets share this lease, so none keeps it through its work inside guests.
+                let is_idle = self.lease.leased == Leased::AddressRanges
+                    && self.lease.used_at.get().elapsed() >= self.record.lifetime;
+                self.lease.writers.get() == 0 && (is_idle || self.lease.is_giving_way())
+            }
             // A create has no digest. While the alias is there a late copy is refused, and afterwards it would leave
             // a lease behind.
             Phase::Ending => {
@@ -285,8 +291,8 @@ impl Keeper {
     fn lost(&self, stored: Option<Stored>) -> Error {
         let taker = stored.map(|stored| format!(" to {}", stored.record.holder));
         Error::failed(format!(
-            "this run has lost the lease of the fleet `{}`{}, and writes no more to that fleet",
-            self.lease.fleet,
+            "this run has lost the lease of {}{}, and writes no more under it",
+            self.lease.leased,
             taker.unwrap_or_default()
         ))
         .help("a run loses its lease when it is suspended or cannot reach PVE; a rerun continues from here")

@@ -1,4 +1,4 @@
-//! One writer at a time: the leases that a run holds on its fleets.
+//! One writer at a time: the leases that a run holds on its fleets, and on the cluster's address ranges.
 //!
 //! `alias` stores a lease in PVE. A `keeper` runs in the background for each lease, and takes, renews and returns it.
 //! This file has what the keepers share with the tasks, which `wait` until they may write.
@@ -9,6 +9,7 @@ mod wait;
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
+use std::fmt;
 use std::rc::{Rc, Weak};
 use std::time::{Duration, SystemTime};
 
@@ -21,6 +22,23 @@ use tokio::time::Instant;
 use crate::Error;
 use keeper::Keeper;
 pub use wait::LeaseWait;
+
+/// What a lease is for. A task takes its leases in this order.
+#[derive(Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Leased {
+    Fleet(FleetName),
+    /// The right to take an address from any range on the cluster.
+    AddressRanges,
+}
+
+impl fmt::Display for Leased {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Fleet(name) => write!(f, "the fleet `{name}`"),
+            Self::AddressRanges => f.write_str("the address ranges"),
+        }
+    }
+}
 
 #[derive(Clone)]
 pub enum Status {
@@ -35,7 +53,7 @@ pub enum Status {
     Returned,
     /// PVE refused it, or did not answer. The next task that needs it asks anew.
     Unavailable(Error),
-    /// It was lost, or the run has waited too long for it. The run writes no more to this fleet.
+    /// It was lost, or the run has waited too long for it. The run writes no more under it.
     Forfeited(Error),
 }
 
@@ -60,9 +78,9 @@ impl Validity {
     }
 }
 
-/// One fleet's lease, from when the run asks for it until it gives it back.
+/// One lease, from when the run asks for it until it gives it back.
 pub struct Lease {
-    pub fleet: FleetName,
+    pub leased: Leased,
     id: String,
     status: RefCell<Status>,
     /// Another run had it when this one asked.
@@ -75,6 +93,8 @@ pub struct Lease {
     pub announced: RefCell<String>,
     /// The tasks that have begun to write under it, and have not ended.
     writers: Cell<usize>,
+    /// When a task last ended writing under it, or else when it was taken.
+    used_at: Cell<Instant>,
     /// A lease that the run may never get unless it gives this one back.
     blocks: RefCell<Weak<Lease>>,
 }
@@ -120,6 +140,7 @@ pub struct Writer {
 impl Drop for Writer {
     fn drop(&mut self) {
         self.lease.writers.set(self.lease.writers.get() - 1);
+        self.lease.used_at.set(Instant::now());
         if self.lease.is_giving_way() {
             self.leases.changed.notify_waiters();
         }
@@ -135,12 +156,12 @@ enum Phase {
     EndingInHaste,
 }
 
-/// The cluster's id in this run, and the fleet.
-type Key = (usize, FleetName);
+/// The number is the cluster's id in this run.
+type Key = (usize, Leased);
 
 #[derive(Default)]
 pub struct Leases {
-    by_fleet: RefCell<HashMap<Key, Rc<Lease>>>,
+    by_key: RefCell<HashMap<Key, Rc<Lease>>>,
     /// Each ends with a warning, if it has one.
     keepers: RefCell<Vec<JoinHandle<Option<String>>>>,
     phase: Cell<Phase>,
@@ -149,15 +170,15 @@ pub struct Leases {
 }
 
 impl Leases {
-    /// The fleet's lease on the session's cluster. A keeper sets out to take it, unless one has already.
-    fn request(self: &Rc<Self>, fleet: &FleetName, session: &Rc<Session>) -> Rc<Lease> {
-        let key = (session.cluster.id, fleet.clone());
-        let mut by_fleet = self.by_fleet.borrow_mut();
-        if let Some(lease) = by_fleet.get(&key).filter(|lease| !lease.is_over()) {
+    /// The lease on the session's cluster. A keeper sets out to take it, unless one has already.
+    fn request(self: &Rc<Self>, leased: &Leased, session: &Rc<Session>) -> Rc<Lease> {
+        let key = (session.cluster.id, leased.clone());
+        let mut by_key = self.by_key.borrow_mut();
+        if let Some(lease) = by_key.get(&key).filter(|lease| !lease.is_over()) {
             return lease.clone();
         }
         let lease = Rc::new(Lease {
-            fleet: fleet.clone(),
+            leased: leased.clone(),
             id: format!("{:016x}", fastrand::u64(..)),
             status: RefCell::new(Status::Wanted { holder: None }),
             was_contested: Cell::new(false),
@@ -165,9 +186,10 @@ impl Leases {
             last_error: RefCell::default(),
             announced: RefCell::default(),
             writers: Cell::new(0),
+            used_at: Cell::new(Instant::now()),
             blocks: RefCell::default(),
         });
-        by_fleet.insert(key, lease.clone());
+        by_key.insert(key, lease.clone());
         let keeper = Keeper::new(self.clone(), lease.clone(), session.clone());
         let running = tokio::task::spawn_local(keeper.run());
         self.keepers.borrow_mut().push(running);
@@ -183,8 +205,8 @@ impl Leases {
     }
 
     pub fn find(&self, fits: impl Fn(&Lease) -> bool) -> Option<Rc<Lease>> {
-        let by_fleet = self.by_fleet.borrow();
-        by_fleet.values().find(|lease| fits(lease)).cloned()
+        let by_key = self.by_key.borrow();
+        by_key.values().find(|lease| fits(lease)).cloned()
     }
 
     /// Gives every lease back, and returns warnings.
@@ -210,10 +232,10 @@ impl Leases {
     }
 
     /// For when the holder of `wanted` is itself waiting, perhaps for this run. In every ring of waiting runs, at least
-    /// one wants a fleet whose name does not sort after all those that it holds. That run gives those back.
+    /// one wants a lease that does not sort after all those that it holds. That run gives those back.
     fn give_way_for(&self, wanted: &Rc<Lease>) {
-        for lease in self.by_fleet.borrow().values() {
-            if lease.is_held() && lease.fleet >= wanted.fleet && !lease.is_giving_way() {
+        for lease in self.by_key.borrow().values() {
+            if lease.is_held() && lease.leased >= wanted.leased && !lease.is_giving_way() {
                 lease.blocks.replace(Rc::downgrade(wanted));
             }
         }

@@ -1,13 +1,12 @@
-//! Waiting until a fleet's lease allows writes.
+//! Waiting until a lease allows writes.
 
 use std::rc::Rc;
 
 use pvbook_cluster::Session;
-use pvbook_cluster::guest::fleet::FleetName;
 use pvbook_pve::Class;
 use tokio::time::Instant;
 
-use super::{Lease, Leases, Status};
+use super::{Lease, Leased, Leases, Status};
 use crate::{Error, Result};
 
 /// Why a lease does not allow writes yet.
@@ -23,17 +22,17 @@ impl Leases {
     /// Calls `on_wait` before each pause. A task that `is_writer` already goes on while the lease is giving way.
     pub async fn wait_for(
         self: &Rc<Self>,
-        fleet: &FleetName,
+        leased: &Leased,
         session: &Rc<Session>,
         is_writer: bool,
         mut on_wait: impl FnMut(LeaseWait),
     ) -> Result<Rc<Lease>> {
-        let mut lease = self.request(fleet, session);
+        let mut lease = self.request(leased, session);
         let mut lapsed_at = None;
         loop {
             let error = lease.last_error.borrow().clone();
             let cause = error.as_ref().and_then(Error::pve);
-            let mut what = format!("the lease of the fleet `{fleet}`");
+            let mut what = format!("the lease of {leased}");
             let mut deadline = None;
             match lease.status() {
                 Status::Unavailable(error) | Status::Forfeited(error) => return Err(error),
@@ -41,7 +40,7 @@ impl Leases {
                     what += ", which this run has left to another so that neither is stuck";
                 }
                 Status::Returned => {
-                    lease = self.request(fleet, session);
+                    lease = self.request(leased, session);
                     continue;
                 }
                 Status::Held { .. } if lease.allows_writes() => return Ok(lease),
@@ -83,9 +82,6 @@ fn not_renewed(lease: &Lease) -> Error {
     let cause = lease.last_error.borrow().clone();
     cause
         .unwrap_or_else(|| Error::failed("PVE answers too slowly"))
-        .context(format_args!(
-            "cannot renew the lease of the fleet `{}`",
-            lease.fleet
-        ))
+        .context(format_args!("cannot renew the lease of {}", lease.leased))
         .help("nothing is written without it; a rerun continues from here")
 }

@@ -131,8 +131,13 @@ async fn network(call: Call) -> Outcome<Data> {
     let mut all = vec![interface("eno1", "eth")];
     for (index, bridge) in node.bridges.iter().enumerate() {
         let mut row = interface(bridge, "bridge");
+        row["bridge_ports"] = if node.isolated_bridges.contains(bridge) {
+            json!("")
+        } else {
+            json!(format!("eno{}", index + 1))
+        };
         if let (0, Some(address)) = (index, &node.address) {
-            (row["method"], row["bridge_ports"]) = (json!("static"), json!("eno1"));
+            row["method"] = json!("static");
             (row["address"], row["netmask"], row["cidr"]) =
                 (json!(address), json!("24"), json!(format!("{address}/24")));
         }

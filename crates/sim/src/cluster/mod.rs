@@ -121,6 +121,9 @@ pub struct NodeSpec {
     /// Bridges that someone has added to its network configuration and not yet applied.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub staged_bridges: Vec<String>,
+    /// Those of `bridges` that have no ports, and so lead nowhere outside the node.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub isolated_bridges: Vec<String>,
 }
 
 impl NodeSpec {
@@ -140,6 +143,7 @@ impl Default for NodeSpec {
             address: None,
             online: true,
             staged_bridges: Vec::new(),
+            isolated_bridges: Vec::new(),
             just_started: false,
             cpus: 32,
             memory_gib: 256,

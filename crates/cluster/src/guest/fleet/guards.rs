@@ -51,7 +51,7 @@ impl Pve<'_> {
             let problem = format!("node {node} is down, and holds guests");
             problems.push(Error::setup(problem).help("run again when the node is back"));
         }
-        if let Some(path) = self.path_without_audit(census).await? {
+        if let Some(path) = self.path_without_audit().await? {
             let who = self.identity();
             let problem = format!("{who} cannot see every guest, as it lacks VM.Audit on {path}");
             let help = "prune with a login that has VM.Audit on /vms and on all below it";
@@ -60,7 +60,8 @@ impl Pve<'_> {
         Error::all(problems)
     }
 
-    async fn path_without_audit(&self, census: &Census) -> Result<Option<String>> {
+    /// A path that hides guests from the login, if there is one.
+    pub(crate) async fn path_without_audit(&self) -> Result<Option<String>> {
         if let Some(path) = self.lacks_below("/vms", "VM.Audit").await? {
             return Ok(Some(path));
         }
@@ -69,7 +70,6 @@ impl Pve<'_> {
         for grant in self.all_grants().await? {
             if let Some(Ok(vmid)) = grant.path.strip_prefix("/vms/").map(str::parse)
                 && grant.role == "NoAccess"
-                && !census.guests.iter().any(|guest| guest.vmid == vmid)
                 && matches!(self.guest(vmid).await?, Found::Hidden(_))
             {
                 return Ok(Some(grant.path));

@@ -209,6 +209,11 @@ impl Route {
         if let Some(marker) = &mut description.marker {
             marker.set(Marker::CLAIM, claim.map(Claim::word));
             Membership::record(membership.as_ref(), marker);
+            let inherited = route.clone.static_addresses();
+            marker.set_addresses(
+                Marker::INHERITED_ADDRESSES,
+                inherited.iter().map(|own| own.address),
+            );
         }
         route.clone.set("description", Some(description.encode()?));
         route.check(task, search, storage).await?;

@@ -111,10 +111,11 @@ impl Settings {
     /// not compared.
     pub fn unmet(&self, guest: &Guest) -> Vec<&str> {
         let known = Known::default();
+        let kept = self.keeping_addresses(guest);
         let mut unmet = Vec::new();
         for name in self.names() {
             let mut comparison = Comparison {
-                settings: self,
+                settings: kept.as_deref().unwrap_or(self),
                 guest,
                 known: &known,
                 warnings: Vec::new(),

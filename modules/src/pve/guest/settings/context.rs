@@ -3,6 +3,7 @@
 use pvbook_converge::{AtArgument, Diff, Guest, GuestKind, Observer, Power, Pve, Result, Storage};
 use pvbook_pve::{DiskSize, Version};
 
+use super::addresses::Addresses;
 use super::checks::{self, Uses};
 use super::compare::{Edit, Known, edits};
 use super::keys::Form;
@@ -21,6 +22,7 @@ pub(crate) struct Context {
     pub(super) never_booted: bool,
     pub(super) edits: Vec<Edit>,
     pub(super) warnings: Vec<String>,
+    pub(super) addresses: Addresses,
     pub(super) uses: Uses,
     pub(super) volume_names: VolumeNames,
     /// In a forecast, the sizes of the existing volumes that are attached or imported, by slot. PVE writes
@@ -81,13 +83,20 @@ impl Context {
                 .at("cipassword")?,
             tags_keep_case: case_of_tags_counts(pve, &guest, settings).await?,
         };
-        let (edits, warnings) = edits_keeping_boot_order(observer, &guest, settings, &known)?;
+        let kept = settings.keeping_addresses(&guest)?;
+        let (mut edits, mut warnings) = edits_keeping_boot_order(observer, &guest, &kept, &known)?;
+        let addresses = Addresses::observe(observer, pve, stage, &guest, settings, &edits).await?;
+        if let Some(chosen) = &addresses.chosen {
+            (edits, warnings) = edits_keeping_boot_order(observer, &guest, chosen, &known)?;
+        }
+        warnings.extend(addresses.warning.clone());
         let mut context = Self {
             description: Description::of(&guest)?,
             power: Power::default(),
             never_booted: pve.never_booted(&guest),
             edits,
             warnings,
+            addresses,
             uses: Uses::default(),
             volume_names: VolumeNames::none(&guest),
             sizes: Vec::new(),

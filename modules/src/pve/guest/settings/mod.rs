@@ -1,6 +1,7 @@
 //! A guest's settings, under PVE's own key names: reading them from a task, and the one config write that makes
 //! them hold. Every module that changes a guest's config goes through here.
 
+mod addresses;
 pub(crate) mod boot;
 mod checks;
 mod cloud_init;
@@ -57,6 +58,8 @@ pub(crate) struct Settings {
     removals: Vec<(String, Option<String>)>,
     /// Each drive is made anew, and the disk that its slot holds is detached.
     replaces_disks: bool,
+    /// The guest is made in order to become a template, so it answers to no address.
+    is_for_template: bool,
 }
 
 impl Settings {

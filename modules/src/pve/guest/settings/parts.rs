@@ -3,7 +3,7 @@
 use std::net::{Ipv4Addr, Ipv6Addr};
 
 use ipnet::{Ipv4Net, Ipv6Net};
-use pvbook_converge::{Error, GuestKind, Json, Result, closest};
+use pvbook_converge::{AddressRange, Error, GuestKind, Json, Result, closest};
 use pvbook_pve::props::Props;
 use pvbook_pve::{DiskSize, VolumeId};
 
@@ -80,8 +80,22 @@ fn snippet_problem(part: &str, value: &str) -> Option<&'static str> {
     }
 }
 
+fn range_problem(part: &str, value: &str) -> Option<&'static str> {
+    match value.parse::<AddressRange>() {
+        Ok(range) if part == "ip" && range.first().is_ipv6() => {
+            Some("takes IPv4 addresses; these go into `ip6`")
+        }
+        Ok(range) if part == "ip6" && range.first().is_ipv4() => {
+            Some("takes IPv6 addresses; these go into `ip`")
+        }
+        Ok(_) => None,
+        Err(problem) => Some(problem),
+    }
+}
+
 fn address_problem(props: &Props, part: &str, value: &str) -> Option<&'static str> {
     match part {
+        "ip" | "ip6" if value.contains('-') => range_problem(part, value),
         "ip" if value != "dhcp" && value.parse::<Ipv4Net>().is_err() => {
             Some("takes dhcp or an address with its prefix length, as in 192.0.2.10/24")
         }

@@ -110,6 +110,9 @@ impl Update {
         for edit in edits {
             step = rights::require(step, guest, edit);
         }
+        if self.context.addresses.chosen.is_some() {
+            step = step.takes_address();
+        }
         let renames = self.name.is_some();
         if renames && guest.kind == GuestKind::Container {
             step = step.requires(guest.acl(), "VM.Config.Network");

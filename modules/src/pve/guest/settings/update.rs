@@ -5,7 +5,7 @@ use pvbook_pve::Request;
 
 use super::keys::Form;
 use super::windows::is_windows;
-use super::{Context, Settings, boot, origin, refusals, staged};
+use super::{Context, Settings, addresses, boot, origin, refusals, staged};
 use crate::pve::guest::cloud_init::delivery::{self, Obstacle};
 use crate::pve::guest::cloud_init::{inputs, restart};
 use crate::pve::guest::common::Description;
@@ -78,6 +78,7 @@ impl Update {
         }
         self.name.take_if(|name| name == self.context.guest.name());
         self.note_cloud_init()?;
+        self.context.addresses.note_inherited(&mut self.description);
         let context = &self.context;
         if context.edits.is_empty()
             && self.name.is_none()
@@ -98,6 +99,7 @@ impl Update {
         if self.context.may_record {
             origin::record_disks(&mut self.description, edits);
             staged::record(guest, &after, &mut self.description);
+            addresses::note_former_addresses(&self.context, &after, &mut self.description);
         }
         let former_user =
             revoked_keys::note_change(guest, &after, *never_booted, &mut self.description);

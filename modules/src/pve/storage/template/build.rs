@@ -21,7 +21,7 @@ pub(crate) enum Stage {
     Grow(DiskResize, <DiskResize as Module>::Observed),
     Convert(Conversion),
     /// The task's settings, and with them the name.
-    Configure(Context),
+    Configure(Box<Context>),
     /// Joins the task's pool.
     Join(Box<Plan>),
     Whole(Guest),
@@ -64,7 +64,8 @@ fn over_defaults(task: &VmTemplate) -> Result<Settings> {
     Ok(task
         .settings
         .over(Settings::parse(defaults.collect::<Map>())?)
-        .without(&[DISK, "boot", "bootdisk"]))
+        .without(&[DISK, "boot", "bootdisk"])
+        .for_template())
 }
 
 /// Refuses what is not this task's template.
@@ -129,7 +130,7 @@ pub(super) async fn observe(
     }
     let context = Context::observe(observer, pve, guest, &task.settings, unfinished).await?;
     if unfinished || !context.holds(&task.settings) {
-        return Ok(Stage::Configure(context));
+        return Ok(Stage::Configure(Box::new(context)));
     }
     Ok(Stage::Whole(context.guest))
 }
@@ -186,7 +187,7 @@ impl Stage {
             Self::Grow(resize, observed) => resize.plan(observed),
             Self::Convert(conversion) => conversion.plan(),
             Self::Configure(context) => {
-                let mut update = Update::new(context, &task.settings);
+                let mut update = Update::new(*context, &task.settings);
                 update.name = Some(task.name.clone());
                 update.plan(|report| report)
             }

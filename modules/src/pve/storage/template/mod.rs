@@ -146,6 +146,7 @@ impl Module for VmTemplate {
                     .at("import_via"),
             );
         }
+        self.settings.refuse_ranges()?;
         if self.vmid.is_some() && self.nodes.len() > 1 {
             return Err(Error::invalid("one `vmid` cannot be on several `nodes`")
                 .help("leave it out, or loop over the nodes with an id for each")
