@@ -47,6 +47,14 @@ fn a_running_vm_gives_only_a_detached_disk_which_then_gets_the_tasks_size_and_op
 }
 
 #[test]
+fn two_hosts_cannot_take_one_disk() {
+    let lab = two_vms("").hosts("web1: {pve_vmid: 101}, web2: {pve_vmid: 103}");
+    lab.apply("- vm_clone: {template: debian-12, name: web2, vmid: 103}\n  run_once: true")
+        .success();
+    lab.refuses(TAKE).says("web1 takes scsi1 of db too");
+}
+
+#[test]
 fn what_would_lose_a_disk_or_be_ignored_is_refused() {
     for (more, cause) in [
         ("node: pve2", "only within a node"),

@@ -43,6 +43,7 @@ fn settings(draft: &Draft) -> Value {
     let nics = [
         json!({"tag": 5}),
         json!({"ip": "192.0.2.31/24", "gw": "192.0.2.1"}),
+        json!({"ip": guests::RANGE}),
     ];
     let all = json!({
         "cores": draft.pick(&[1, 2]),

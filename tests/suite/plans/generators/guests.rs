@@ -5,6 +5,9 @@ use serde_json::{Value, json};
 use super::{comment, storage};
 use crate::plans::draft::{Call, Draft, Guest, Kind};
 
+/// It is short enough to run out, and holds an address that other tasks give by itself.
+pub const RANGE: &str = "192.0.2.6-192.0.2.8/24";
+
 pub fn power(draft: &Draft, kind: Kind) -> Call {
     let guest = draft.guest(kind);
     let state = if draft.has(Kind::Running, guest.name) {

@@ -43,7 +43,7 @@ fn settings(draft: &Draft) -> Value {
         "tags": draft.pick(&["b,a", "c"]),
         "description": draft.pick(&["one", "two\n"]),
         "net0": draft.pick(&nics),
-        "ipconfig0": draft.pick(&["ip=dhcp", "ip=192.0.2.7/24,gw=192.0.2.1"]),
+        "ipconfig0": draft.pick(&["ip=dhcp", "ip=192.0.2.7/24,gw=192.0.2.1", &format!("ip={}", guests::RANGE)]),
         "ciuser": draft.pick(&["a", "b"]),
         "cipassword": draft.pick(&["first-password", "second-password"]),
         "sshkeys": draft.pick(&[KEY_A, KEY_B]),

@@ -68,6 +68,18 @@ impl Source {
         })
     }
 
+    /// Refuses a second VM that the task would give the same disk to, as timing would decide between them.
+    pub fn check_one_taker(&self, own: &Search<'_>, slot: &str) -> Result<()> {
+        let disk = format!("{} of {}", self.disk.as_deref().unwrap_or(slot), self.name);
+        let taker = format!("{:?} {:?}", own.selector.vmid, own.selector.name);
+        match own.pve.disagreement(&disk, &taker) {
+            Some(host) => Err(Error::setup(format!("{host} takes {disk} too"))
+                .help("run the task for one host")
+                .at("take_from")),
+            None => Ok(()),
+        }
+    }
+
     async fn next(&self, own: &Search<'_>, target: &Guest, slot: &str) -> Result<Option<Plan>> {
         let (observer, pve) = (own.observer, &own.pve);
         // The host's own name and id are no defaults for the other VM.

@@ -307,6 +307,9 @@ impl Module for VmDisk {
     async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {
         let mut search = self.guest.search(observer, GuestKind::Vm).await?;
         search.allow_template = self.allow_template;
+        if let Some(source) = &self.take_from {
+            source.check_one_taker(&search, &self.disk)?;
+        }
         let pve = &search.pve;
         let guest = search.existing().await?;
         if let Some(source) = &self.take_from
