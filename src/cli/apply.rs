@@ -13,6 +13,7 @@ use crate::source::{Diagnostic, read_log};
 #[derive(clap::Args)]
 pub struct Args {
     /// A file from `pvbook plan --save`
+    #[arg(value_name = "SAVED_PLAN")]
     file: PathBuf,
     /// Show old and new values
     #[arg(short = 'D', long)]

@@ -50,7 +50,11 @@ pub fn print(mut error: clap::Error) -> Exit {
 
 fn tip(typed: &str) -> Option<String> {
     match typed {
-        "apply" | "playbook" => Some("`pvbook run PLAYBOOK` runs a playbook".into()),
+        "<SAVED_PLAN>" => Some(
+            "`pvbook plan PLAYBOOK --save FILE` saves a plan, and `pvbook run PLAYBOOK` needs none"
+                .into(),
+        ),
+        "playbook" => Some("`pvbook run PLAYBOOK` runs a playbook".into()),
         "--dry-run" => Some("`pvbook plan PLAYBOOK` shows what a run would change".into()),
         _ if typed.ends_with(".yml") || typed.ends_with(".yaml") => {
             Some(format!("to run this playbook: `pvbook run {typed}`"))

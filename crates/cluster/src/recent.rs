@@ -76,7 +76,7 @@ impl Pve<'_> {
             }
             answer.last_task = Some(self.task.id);
             // A run looks again before it writes.
-            self.task.from_preflight.set(!self.task.is_plan);
+            self.task.from_recent_reads.set(!self.task.is_plan);
         }
         serde_json::from_str(&answer.text).ok()
     }

@@ -92,14 +92,14 @@ impl Cluster {
         self.placements.borrow_mut().go_back_to(earlier);
     }
 
-    /// From the first write on, the preflight check's reads may be out of date.
-    pub fn drop_preflight_reads(&self) {
+    /// From the first write on, the recent reads may be out of date.
+    pub fn drop_recent_reads(&self) {
         self.recent_reads.borrow_mut().clear();
     }
 
     /// Drops all that the run has read, because another run may have written since.
     pub fn drop_reads(&self) {
-        self.drop_preflight_reads();
+        self.drop_recent_reads();
         self.forget(&Scope::everything());
         self.reads_dropped_at.set(Some(Instant::now()));
     }

@@ -131,8 +131,8 @@ pub struct TaskState {
     pub since: Cell<Instant>,
     /// The permits are held and the write follows at once, so nothing may come from an older read.
     pub confirming: Cell<bool>,
-    /// This round was answered from the preflight check's reads.
-    pub from_preflight: Cell<bool>,
+    /// This round was answered from recent reads, which are too old to write on.
+    pub from_recent_reads: Cell<bool>,
     /// This round's automatic id passes over a free one that another task is still trying for.
     pub out_of_turn: Cell<bool>,
     /// Host variables do not fill in which guest is meant.
@@ -169,7 +169,7 @@ impl TaskState {
             is_preflight,
             since: Cell::new(Instant::now()),
             confirming: Cell::new(false),
-            from_preflight: Cell::new(false),
+            from_recent_reads: Cell::new(false),
             out_of_turn: Cell::new(false),
             by_arguments: Cell::new(false),
             delegating: Cell::new(false),

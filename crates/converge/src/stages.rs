@@ -64,7 +64,7 @@ impl Observer {
     /// only once they are `age` old.
     pub fn keep_reads_while_waiting(&self, age: Duration) {
         // The preflight check's answers may be that old already.
-        if !self.state.from_preflight.get() {
+        if !self.state.from_recent_reads.get() {
             let age = self.run_state.scaled(age);
             self.state.round_reads.carry_over(age);
         }

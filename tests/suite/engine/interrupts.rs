@@ -3,7 +3,7 @@
 use rustix::process::Signal;
 
 use super::{order, project};
-use crate::support::{Invocation, Project, eventually};
+use crate::support::eventually;
 
 const SLOW: &str = "
     - hosts: web
@@ -16,22 +16,11 @@ const SLOW: &str = "
       tasks: [{name: later, debug: }]
     ";
 
-/// A shell starts a background job with SIGQUIT ignored, and `nohup` with SIGHUP. pvbook would inherit that from the tests.
-fn interruptible(project: &Project, arguments: &str) -> Invocation {
-    project.program(
-        "env",
-        &format!(
-            "--default-signal '{}' {arguments}",
-            env!("CARGO_BIN_EXE_pvbook")
-        ),
-    )
-}
-
 #[test]
 fn the_first_signal_lets_running_work_end_and_starts_nothing() {
     for signal in [Signal::INT, Signal::TERM, Signal::HUP] {
         let project = project(SLOW);
-        let mut running = interruptible(&project, "run site.yml").json().spawn();
+        let mut running = project.interruptible("run site.yml").json().spawn();
         eventually("the task to start", || project.path("started").exists());
         running.signal(signal);
         running.wait_for("starting nothing new");
@@ -45,7 +34,7 @@ fn the_first_signal_lets_running_work_end_and_starts_nothing() {
 #[test]
 fn the_second_signal_leaves_at_once() {
     let project = project(SLOW);
-    let mut running = interruptible(&project, "run site.yml").json().spawn();
+    let mut running = project.interruptible("run site.yml").json().spawn();
     eventually("the task to start", || project.path("started").exists());
     running.interrupt();
     running.wait_for("starting nothing new");
@@ -67,7 +56,7 @@ fn a_signal_ends_delays_and_waits_for_other_hosts() {
             - {name: need, needs: {task: slow, hosts: a}, debug: }
         ",
     );
-    let mut running = interruptible(&project, "run site.yml").json().spawn();
+    let mut running = project.interruptible("run site.yml").json().spawn();
     running.wait_for("\"retry\"");
     running.interrupt();
     assert_eq!(order(&running.wait().exits(130)), ["a:slow"]);
@@ -88,7 +77,7 @@ fn a_command_that_prints_goes_on_however_pvbook_ends() {
         &[Signal::INT, Signal::INT],
     ] {
         let project = project(NOISY);
-        let mut running = interruptible(&project, "run site.yml").spawn();
+        let mut running = project.interruptible("run site.yml").spawn();
         eventually("the task to start", || project.path("started").exists());
         for (count, signal) in signals.iter().enumerate() {
             if count > 0 {
@@ -122,10 +111,8 @@ fn every_signal_leaves_whole_reports_and_no_temporary_file() {
         let project =
             project("[{hosts: a, tasks: [{name: early, debug: }, {pause: {seconds: 600}}]}]");
         project.write("tmp/kept", "");
-        let command = interruptible(
-            &project,
-            "run site.yml --sim --junit junit.xml --timeline timeline.html",
-        );
+        let command =
+            project.interruptible("run site.yml --sim --junit junit.xml --timeline timeline.html");
         let mut running = command.env("TMPDIR", project.path("tmp")).json().spawn();
         running.wait_for("early");
         running.signal(signal);
@@ -149,7 +136,9 @@ fn every_signal_leaves_whole_reports_and_no_temporary_file() {
 fn a_signal_while_the_inventory_loads_leaves_a_whole_report() {
     let project =
         project(SLOW).with_script("slow.sh", "#!/bin/sh\ntouch started\n./await release\n");
-    let mut running = interruptible(&project, "run site.yml -i slow.sh --junit junit.xml").spawn();
+    let mut running = project
+        .interruptible("run site.yml -i slow.sh --junit junit.xml")
+        .spawn();
     eventually("the inventory script to start", || {
         project.path("started").exists()
     });

@@ -78,7 +78,9 @@ fn two_writes() -> Lab {
 
 /// Starts a run through the node `n`, with the variable `n` and the gate of that name.
 fn start(lab: &Lab, n: usize, flags: &str) -> Running {
-    let run = lab.command("run", &format!("-e n={n} -e gate=gate{n} {flags}"));
+    let run = lab.project.interruptible(&format!(
+        "run site.yml -i inventory -e n={n} -e gate=gate{n} {flags}"
+    ));
     run.env("PVE_URL", &lab.sim.urls()[n - 1]).json().spawn()
 }
 

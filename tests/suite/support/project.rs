@@ -88,6 +88,13 @@ impl Project {
         self.program(env!("CARGO_BIN_EXE_pvbook"), arguments)
     }
 
+    /// A shell starts a background job with SIGQUIT ignored, and `nohup` with SIGHUP. pvbook would inherit that from the
+    /// tests.
+    pub fn interruptible(&self, arguments: &str) -> Invocation {
+        let pvbook = env!("CARGO_BIN_EXE_pvbook");
+        self.program("env", &format!("--default-signal '{pvbook}' {arguments}"))
+    }
+
     /// Any program, in the project and with its clean environment.
     pub fn program(&self, program: &str, arguments: &str) -> Invocation {
         let mut command = std::process::Command::new(program);

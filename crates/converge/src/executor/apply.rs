@@ -113,7 +113,7 @@ impl ModuleCall<'_> {
         let unconfirmed = (step.allocates.is_some()
             && (queued || !observer.state.confirming.get()))
             || (step.unfenced && queued);
-        if first && (overtaken || unconfirmed || observer.state.from_preflight.get()) {
+        if first && (overtaken || unconfirmed || observer.state.from_recent_reads.get()) {
             self.held = Some(grant);
             return Ok(Applied::Again);
         }
@@ -150,7 +150,7 @@ impl ModuleCall<'_> {
                 percent: None,
             });
             for cluster in run_state.clusters() {
-                cluster.drop_preflight_reads();
+                cluster.drop_recent_reads();
             }
             self.has_written = true;
             let Some(result) = self.write(step, &mut grant).await.transpose() else {

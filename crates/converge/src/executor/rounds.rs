@@ -117,7 +117,7 @@ impl<'a> ModuleCall<'a> {
             self.observed_at = observer.run_state.clock.get();
             observer.state.since.set(Instant::now());
             observer.state.confirming.set(self.held.is_some());
-            observer.state.from_preflight.set(false);
+            observer.state.from_recent_reads.set(false);
             observer.state.out_of_turn.set(false);
             observer.has_changed.set(self.changed);
             observer.address_writer.take();
@@ -253,7 +253,7 @@ impl<'a> ModuleCall<'a> {
         if observer.state.is_preflight {
             return Err(Error::undetermined(format!("waiting for {}", wait.what)));
         }
-        if observer.state.from_preflight.get() {
+        if observer.state.from_recent_reads.get() {
             return Ok(());
         }
         let session = observer.session.borrow().clone();

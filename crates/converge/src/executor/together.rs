@@ -14,7 +14,7 @@ impl ModuleCall<'_> {
     /// Whether every step was done. Failures are reported once all have ended.
     pub(super) async fn apply_together(&mut self, change: &mut Change) -> Result<bool> {
         let observer = self.observer;
-        if observer.state.from_preflight.get() {
+        if observer.state.from_recent_reads.get() {
             return Ok(false);
         }
         let lanes = std::mem::take(&mut change.steps)

@@ -102,7 +102,7 @@ impl Pve<'_> {
     pub async fn census(&self, afresh: bool) -> Result<Census> {
         let mut not_before = None;
         if afresh && !self.task.is_forecast {
-            self.cluster().drop_preflight_reads();
+            self.cluster().drop_recent_reads();
             self.cluster().forget(&Scope::everything());
             not_before = Some(Instant::now());
         }
