@@ -1,6 +1,8 @@
 //! What stops a rebuild is found before any write.
 
-use super::{ALLOW, TEMPLATES, other_template, running, system, task};
+use super::{
+    ALLOW, TEMPLATES, assert_tidy, disk, interrupt, other_template, running, system, task,
+};
 use crate::fleet::lab::{Lab, with_web1};
 
 #[test]
@@ -99,4 +101,61 @@ fn bad_input_is_refused() {
         .unwrap();
     lab.refuses("- vm: {template: new, allow: [rebuild]}")
         .says("is damaged");
+}
+
+#[test]
+fn a_disk_that_the_vm_does_not_boot_from_is_not_taken_for_its_system_disk() {
+    let lab = running("", "");
+    let task = "- vm: {template: new, allow: [rebuild]}";
+    for order in ["order=net0", "order=scsi5;scsi0"] {
+        let by_hand = [("scsi5", "/dev/disk/by-id/passed-through"), ("boot", order)];
+        lab.sim
+            .api("POST", "/nodes/pve1/qemu/101/config", &by_hand)
+            .unwrap();
+        lab.sim.wait_idle();
+        lab.refuses(task).says("cannot tell which disks");
+    }
+}
+
+#[test]
+fn a_data_disk_that_was_put_into_the_system_disks_slot_by_hand_is_refused() {
+    let lab = running("", "");
+    lab.apply("- vm_power: {state: stopped}").success();
+    let volume = |slot| lab.value(101, slot).split(',').next().unwrap().to_owned();
+    let (system, data) = (volume("scsi0"), volume("scsi1"));
+    let swapped = [
+        ("scsi0", data.as_str()),
+        ("scsi1", &system),
+        ("boot", "order=scsi0;scsi1"),
+    ];
+    for by_hand in [&[("delete", "scsi0,scsi1")][..], &swapped] {
+        lab.sim
+            .api("PUT", "/nodes/pve1/qemu/101/config", by_hand)
+            .unwrap();
+    }
+    lab.refuses("- vm: {template: new, allow: [rebuild]}")
+        .says("did not come from its template");
+}
+
+#[test]
+fn a_disk_that_is_added_during_a_rebuild_is_not_exchanged() {
+    let two_disks =
+        "scsi0: 'ceph:3', scsi2: 'ceph:1', boot: order=scsi0, scsihw: virtio-scsi-single";
+    let lab = running(&other_template(two_disks), "");
+    interrupt(&lab, "method=POST,path=/move_disk", &task("other", ALLOW));
+    lab.sim
+        .api(
+            "PUT",
+            "/nodes/pve1/qemu/101/config",
+            &[("scsi2", "ceph:200")],
+        )
+        .unwrap();
+    let data = disk(&lab, "scsi2");
+
+    lab.apply(&task("other", ALLOW))
+        .success()
+        .says("keeps its own scsi2");
+    assert_eq!(disk(&lab, "scsi2"), data);
+    assert!(system(&lab.guest(101)).contains("other-system"));
+    assert_tidy(&lab);
 }

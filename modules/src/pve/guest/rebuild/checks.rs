@@ -2,10 +2,11 @@
 
 use pvbook_converge::{AtArgument, Error, Guest, Result};
 use pvbook_pve::DiskSize;
+use pvbook_pve::props::Props;
 
 use super::Round;
 use super::progress::Progress;
-use crate::pve::guest::common::cloned_from::{boot_disk, disks, inherited_disks};
+use crate::pve::guest::common::cloned_from::{ClonedFrom, boot_disk, disks, inherited_disks};
 use crate::pve::guest::common::{check_no_other_user, check_unprotected};
 use crate::pve::guest::drive::{Drive, ROUNDING, check_can_reassign};
 
@@ -27,6 +28,24 @@ fn device(value: &str) -> &str {
         "virtio-scsi-single" => "virtio-scsi-pci",
         other => other,
     }
+}
+
+/// The disk that the VM boots from, unless that is none of its own. QEMU tries only the devices in the boot order
+/// (qemu-server, `get_bootorder` and `strict=on` in QemuServer.pm), so a VM that has no disk there boots from
+/// the network or an ISO.
+fn system_disk(guest: &Guest) -> Result<Option<Drive>> {
+    let boot = Props::parse("boot", guest.get("boot").unwrap_or_default())?;
+    let Some(order) = boot.get("order") else {
+        return boot_disk(guest);
+    };
+    let drives = Drive::all(guest)?;
+    let is_disk = |slot: &&str| {
+        drives
+            .iter()
+            .any(|drive| drive.slot == *slot && !drive.is_cdrom())
+    };
+    let first = order.split(';').find(is_disk);
+    Ok(boot_disk(guest)?.filter(|disk| Some(disk.slot.as_str()) == first))
 }
 
 impl Round<'_> {
@@ -62,7 +81,7 @@ impl Round<'_> {
     /// disk may hold data by now, even if it came from a template.
     fn slots(&self, template: &Guest) -> Result<Vec<String>> {
         let guest = &self.guest;
-        let (Some(wanted), Some(own)) = (boot_disk(template)?, boot_disk(guest)?) else {
+        let (Some(wanted), Some(own)) = (boot_disk(template)?, system_disk(guest)?) else {
             let problem = format!("cannot tell which disks {template} and {guest} boot from");
             return Err(
                 Error::setup(problem).help("give each a `boot` order that has its system disk")
@@ -81,7 +100,9 @@ impl Round<'_> {
                 .at("template"));
         }
         let inherited = inherited_disks(guest, &self.description)?;
-        if !inherited.iter().any(|disk| disk.slot == own.slot) {
+        if !inherited.iter().any(|disk| disk.slot == own.slot)
+            || self.has_left_its_slot(&own, &inherited)?
+        {
             return Err(Error::setup(format!(
                 "{} of {guest} is {}, which did not come from its template",
                 own.slot,
@@ -98,6 +119,28 @@ impl Round<'_> {
                 || (slot != TPM_STATE && guest.get(slot).is_none())
         });
         Ok(slots)
+    }
+
+    /// Whether the linked disk of a clone is attached elsewhere, and `own` has taken its slot outside pvbook.
+    fn has_left_its_slot(&self, own: &Drive, inherited: &[Drive]) -> Result<bool> {
+        let was_linked = ClonedFrom::of(&self.description).is_some_and(|origin| !origin.is_full);
+        let mut added = disks(&self.guest)?;
+        added.retain(|disk| inherited.iter().all(|other| other.slot != disk.slot));
+        Ok(was_linked && own.base().is_none() && added.iter().any(|disk| disk.base().is_some()))
+    }
+
+    /// Whether a slot that was empty when the rebuild began has got a disk, which may hold data.
+    pub(super) fn has_disk_in_the_way(&self, progress: &Progress) -> Result<bool> {
+        let guest = &self.guest;
+        let system_slot = system_disk(guest)?.map(|disk| disk.slot);
+        for exchange in &progress.exchanges {
+            let slot = &exchange.slot;
+            let may_be_replaced = slot == EFI_DISK || Some(slot) == system_slot.as_ref();
+            if !may_be_replaced && guest.get(slot).is_some() && !exchange.is_made(guest)? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     /// A warning for each disk of the template in whose slot the VM keeps its own.

@@ -58,9 +58,11 @@ impl Round<'_> {
         }
     }
 
-    /// Whether the task still asks for what a rebuild set out to make. It may have been edited after an interruption.
+    /// Whether the task still asks for what a rebuild set out to make. It or the VM may have been edited after an
+    /// interruption.
     pub(super) async fn still_wants(&self, progress: &Progress) -> Result<bool> {
         Ok(self.task.generation == progress.generation
+            && !self.has_disk_in_the_way(progress)?
             && self
                 .template_change(progress.template.clone())
                 .await?
