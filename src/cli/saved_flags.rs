@@ -2,10 +2,12 @@
 //!
 //! Both are taken from the definition of [`PlaybookFlags`], so a new flag is saved without a line here.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use clap::parser::ValueSource;
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches};
+use pvbook_converge::boolean;
 
 use super::run::PlaybookFlags;
 use super::{Failure, load};
@@ -23,6 +25,8 @@ const UNSAVED_FLAGS: [&str; 5] = [
     "private-key",
 ];
 const EXTRA_VARS: &str = "extra-vars";
+/// A shorter word of an `-e` may stand in any text by chance.
+const SHORTEST_SECRET: usize = 4;
 
 fn playbook_command() -> Command {
     PlaybookFlags::augment_args(Command::new("pvbook apply")).no_binary_name(true)
@@ -86,6 +90,7 @@ impl GivenFlags {
     pub fn to_save(
         &self,
         recorder: &Recorder,
+        cloud_init_data: &HashSet<String>,
         origin: &mut Origin,
     ) -> Result<Vec<Argument>, Failure> {
         let mut arguments = Vec::new();
@@ -110,7 +115,10 @@ impl GivenFlags {
                     let is_hidden = |name: &String| {
                         secrets::may_name_secret(name) || recorder.hides_variable(name)
                     };
-                    if secrets::may_hold_secret("", value) || names.iter().any(is_hidden) {
+                    if secrets::may_hold_secret("", value)
+                        || names.iter().any(is_hidden)
+                        || occurs_in(cloud_init_data, value, &names)
+                    {
                         report::warn(&format!(
                             "the -e with {} may hold a secret, so it is not saved; give it to `pvbook apply` again",
                             names.join(", ")
@@ -142,6 +150,18 @@ fn portable(path: &str, origin: &Origin) -> String {
         return origin.project.name(whole);
     }
     path.to_owned()
+}
+
+/// Whether a word of the values in the `-e` text `given` stands in any of the texts.
+fn occurs_in(texts: &HashSet<String>, given: &str, names: &[String]) -> bool {
+    let is_separator = |c: char| c.is_whitespace() || "=:,'\"\\[]{}".contains(c);
+    let is_telling = |word: &&str| {
+        word.len() >= SHORTEST_SECRET
+            && boolean(word).is_none()
+            && names.iter().all(|name| name != word)
+    };
+    let mut words = given.split(is_separator).filter(is_telling);
+    words.any(|word| texts.iter().any(|text| text.contains(word)))
 }
 
 fn variable_names(value: &str) -> Result<Vec<String>, Failure> {

@@ -20,6 +20,8 @@ use crate::vars::{Locals, PlayVars, RunVars, View};
 
 /// The argument by which a task names the guest that it renames.
 const RENAME_FROM: &str = "rename_from";
+/// The arguments by which a task that can make a guest names it.
+const NAMING_ARGUMENTS: [&str; 2] = ["name", RENAME_FROM];
 
 /// A play, and all the hosts of its pattern whatever `--limit` says.
 pub type PlayHosts = (Rc<PlayVars>, Vec<HostId>);
@@ -92,7 +94,7 @@ impl Fleets {
             fleets.note_problem(&run.name(host), added);
         }
         for (play, hosts) in plays {
-            fleets.add_former_names(run, play, hosts);
+            fleets.add_names_in_tasks(run, play, hosts);
         }
         fleets
     }
@@ -157,19 +159,23 @@ impl Fleets {
         Ok(())
     }
 
-    /// Adds each `rename_from` that can be worked out without running the play, whatever its task's `when` and tags
+    /// Adds each `name` and `rename_from` that can be worked out without running the play, whatever its task's `when` and tags
     /// say. For the others, the task itself marks the guest as its host's.
-    fn add_former_names(&mut self, run: &Rc<RunVars>, play: &Rc<PlayVars>, hosts: &[HostId]) {
+    fn add_names_in_tasks(&mut self, run: &Rc<RunVars>, play: &Rc<PlayVars>, hosts: &[HostId]) {
         for task in &play.play.pve_tasks {
-            if let Action::Module(spec, args) = &task.action
-                && spec.param(RENAME_FROM).is_some()
-                && (args.named.get(RENAME_FROM).is_some() || !args.spread.is_empty())
-            {
+            let Action::Module(spec, args) = &task.action else {
+                continue;
+            };
+            for argument in NAMING_ARGUMENTS {
+                let may_give = args.named.get(argument).is_some() || !args.spread.is_empty();
+                if spec.param(RENAME_FROM).is_none() || !may_give {
+                    continue;
+                }
                 for &host in hosts {
                     let mut view = View::new(run, Some(play), Some(host)).of_task(task);
                     // This is a look ahead, which must run no lookup that has an effect.
                     view.unknown = Some(Rc::default());
-                    let names = former_names(task, args, &Evaluator::new(view));
+                    let names = values_of(argument, task, args, &Evaluator::new(view));
                     self.roster.names.extend(names);
                 }
             }
@@ -177,20 +183,20 @@ impl Fleets {
     }
 }
 
-fn former_names(task: &Task, args: &Args, eval: &Evaluator) -> Vec<Arc<str>> {
+fn values_of(argument: &str, task: &Task, args: &Args, eval: &Evaluator) -> Vec<Arc<str>> {
     let named = args.named.named().map(|(name, ..)| name);
-    let others: Vec<&str> = named.filter(|name| *name != RENAME_FROM).collect();
-    let former_name = |eval: &Evaluator| {
+    let others: Vec<&str> = named.filter(|name| *name != argument).collect();
+    let value = |eval: &Evaluator| {
         let arguments = eval.arguments(args, &others).ok()?;
-        Some(Arc::from(template::to_text(arguments.get(RENAME_FROM)?)))
+        Some(Arc::from(template::to_text(arguments.get(argument)?)))
     };
     let Some(looping) = &task.looping else {
-        return Vec::from_iter(former_name(eval));
+        return Vec::from_iter(value(eval));
     };
     let Ok(items) = LoopItems::new(looping, eval) else {
         return Vec::new();
     };
     (0..items.values.len())
-        .filter_map(|index| former_name(&items.eval(index, eval)))
+        .filter_map(|index| value(&items.eval(index, eval)))
         .collect()
 }

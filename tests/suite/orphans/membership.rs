@@ -74,9 +74,11 @@ fn a_guest_joins_by_its_name_and_id_and_nothing_else_of_it_changes() {
             1
         );
         let after = lab.guest(101);
-        assert_eq!(
-            after.config.get("description"),
-            Some("Notes\n\n[//]: # (pvbook v1 vmid=101 fleet=prod fleet.host=web1)")
+        let description = lab.value(101, "description");
+        let marker = r"^Notes\n\n\[//\]: # \(pvbook v1 vmid=101 fleet=prod fleet\.host=web1 identity=\w{12}\)$";
+        assert!(
+            regex::Regex::new(marker).unwrap().is_match(&description),
+            "{description}"
         );
         assert!(
             after.running

@@ -187,3 +187,34 @@ fn a_fleet_is_pruned_only_on_the_cluster_that_its_plays_use() {
             .says("use another cluster")
     });
 }
+
+#[test]
+fn a_copy_of_a_pruned_guest_that_gets_its_id_is_in_no_fleet() {
+    let lab = lab_of(&json!({}), 3);
+    lab.apply("- vm_clone: {template: debian-12, node: pve1}")
+        .success();
+    let clone_by_hand = |lab: &Lab, source: u32, id: &str, name: &str| {
+        let path = format!("/nodes/pve1/qemu/{source}/clone");
+        lab.sim
+            .api("POST", &path, &[("newid", id), ("name", name)])
+            .unwrap();
+        lab.sim.wait_idle();
+    };
+    clone_by_hand(&lab, 103, "500", "golden");
+    let lab = lab.numbered(2);
+    lab.run_with("--prune").success();
+    assert_eq!(lab.vmids(), [101, 102, 500]);
+
+    clone_by_hand(&lab, 500, "103", "accounting");
+    lab.without_writes(|| lab.run_with("--prune").success());
+}
+
+#[test]
+fn a_guest_that_a_skipped_task_describes_is_not_pruned() {
+    let lab = lab_of(&json!({"guests": members(3)}), 2);
+    let task = "vm_clone: {template: debian-12, name: vm3, vmid: 103}, run_once: true";
+    for (keyword, flags) in [("tags: db", "--skip-tags db"), ("when: false", "")] {
+        lab.play(&format!("- {{{task}, {keyword}}}"));
+        lab.without_writes(|| lab.run_with(&format!("--prune {flags}")).success());
+    }
+}

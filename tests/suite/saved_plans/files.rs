@@ -103,3 +103,16 @@ fn apply_takes_no_flag_that_would_change_the_run() {
         lab.without_writes(|| apply(&lab, flags)).exits(1);
     }
 }
+
+#[test]
+fn an_extra_variable_that_ends_up_in_cloud_init_data_is_not_saved() {
+    let lab = Lab::new("");
+    lab.project
+        .write("data.j2", "#cloud-config\nruncmd: ['join {{ mesh }}']\n");
+    lab.play(
+        "- vm: {template: '{{ image }}', vendor_data: \"{{ lookup('template', 'data.j2') }}\"}",
+    );
+    save(&lab, "-e mesh=k-9Zk1 -e image=debian-12").says("the -e with mesh may hold a secret");
+    assert!(!lab.project.read("plan.json").contains("k-9Zk1"));
+    apply(&lab, "-e mesh=k-9Zk1").success();
+}

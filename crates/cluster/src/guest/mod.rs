@@ -30,6 +30,7 @@ pub use locks::is_work;
 pub use placement::NewGuest;
 pub(crate) use placement::Placements;
 pub use power::{Power, PowerState};
+use pvbook_pve::props::Props;
 use pvbook_pve::{NodeName, Vmid, flag, number, text};
 pub use selector::Selector;
 use serde::Serialize;
@@ -251,6 +252,16 @@ impl Guest {
 
     pub fn is_template(&self) -> bool {
         self.get("template") == Some("1")
+    }
+
+    /// The guest's UUID or first MAC address, which tells it from a later guest with the same id and name. PVE draws
+    /// both anew for a clone (`clone_vm` in qemu-server's API2/Qemu.pm and pve-container's API2/LXC.pm).
+    pub fn identity(&self) -> Option<String> {
+        let part = |key: &str, name: &str| {
+            let props = Props::parse(key, self.get(key)?).ok()?;
+            props.get(name).map(str::to_owned)
+        };
+        part("smbios1", "uuid").or_else(|| part("net0", self.kind.mac_key()))
     }
 
     /// Whether the guest exists only in a forecast.

@@ -6,7 +6,6 @@ use pvbook_cluster::guest::snapshots::SnapshotEffect;
 use pvbook_cluster::objects::ObjectChange;
 use pvbook_cluster::pools::PoolEffect;
 use pvbook_cluster::volume::{self, VolumeEffect};
-use pvbook_pve::props::Props;
 use pvbook_pve::{Method, Request, Vmid};
 use serde::{Deserialize, Serialize};
 
@@ -302,14 +301,9 @@ fn without_node_of_guest(path: &str) -> &str {
     }
 }
 
-/// The target is the guest's UUID or first MAC address, which tells it from a later guest with the same id and name.
 fn destroy_of(guest: &Guest) -> Operation {
-    let part = |key: &str, name: &str| {
-        let props = Props::parse(key, guest.get(key)?).ok()?;
-        props.get(name).map(str::to_owned)
-    };
     Operation {
-        target: part("smbios1", "uuid").or_else(|| part("net0", guest.kind.mac_key())),
+        target: guest.identity(),
         ..Operation::on_guest(Action::DestroyGuest, guest.vmid)
     }
 }

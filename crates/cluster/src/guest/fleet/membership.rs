@@ -6,10 +6,11 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_perc
 use serde::Serialize;
 
 use crate::guest::marker::{Description, Marker};
-use crate::{Error, Guest, Json, Result};
+use crate::{Error, Guest, Json, Result, sha256};
 
 const FLEET: &str = "fleet";
 const HOST: &str = "fleet.host";
+const IDENTITY: &str = "identity";
 const LONGEST_NAME: usize = 63;
 /// A marker's values hold no space or parenthesis, and a host's name may.
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
@@ -59,6 +60,11 @@ pub struct Membership {
     pub host: Option<String>,
 }
 
+fn identity_of(guest: &Guest) -> Option<String> {
+    let identity = guest.identity()?.to_lowercase();
+    Some(format!("{:.12}", sha256(identity.as_bytes())))
+}
+
 impl Membership {
     /// It needs the guest's whole config. A template is in no fleet, as any fleet may be cloned from it.
     pub fn of(guest: &Guest) -> Result<Option<Self>> {
@@ -70,10 +76,26 @@ impl Membership {
             return Ok(None);
         }
         let decoded = |host| percent_decode_str(host).decode_utf8_lossy().into_owned();
+        let host = description.field(HOST).map(decoded);
+        // A clone copies the description, so the clone of a clone may get the first guest's marker along with its id.
+        let is_copy = host.as_deref() != Some(guest.name())
+            && description
+                .field(IDENTITY)
+                .is_some_and(|recorded| Some(recorded) != identity_of(guest).as_deref());
+        if is_copy {
+            return Ok(None);
+        }
         Ok(Some(Self {
             fleet: FleetName(fleet.to_owned()),
-            host: description.field(HOST).map(decoded),
+            host,
         }))
+    }
+
+    /// Ties the marker's membership to this very guest. That is possible only once PVE has made the guest.
+    pub fn tie_to(guest: &Guest, marker: &mut Marker) {
+        if marker.get(FLEET).is_some() && marker.get(IDENTITY).is_none() {
+            marker.set(IDENTITY, identity_of(guest));
+        }
     }
 
     /// Puts a membership in a marker, in place of any that it has. `None` leaves it with none.
@@ -85,6 +107,7 @@ impl Membership {
             membership.map(|membership| membership.fleet.to_string()),
         );
         marker.set(HOST, host.map(encoded));
+        marker.set(IDENTITY, None);
     }
 }
 

@@ -13,7 +13,7 @@ use crate::{Guest, Result};
 pub struct Roster {
     /// The fleets that it names. No guest of another fleet is an orphan.
     pub fleets: BTreeSet<FleetName>,
-    /// The names of its hosts, whatever their fleet, and the names that tasks rename guests from.
+    /// The names of its hosts, whatever their fleet, and the names that tasks give guests or rename them from.
     pub names: HashSet<Arc<str>>,
     /// The hosts that have each `pve_vmid`. Those of different clusters may have the same.
     pub vmids: HashMap<Vmid, Vec<Arc<str>>>,

@@ -1,5 +1,6 @@
 //! A write of nothing but a guest's description.
 
+use pvbook_cluster::guest::fleet::Membership;
 use pvbook_converge::{Guest, Result};
 use pvbook_pve::Request;
 
@@ -10,6 +11,10 @@ pub(crate) fn description_write(
     guest: &Guest,
     description: &Description,
 ) -> Result<(Request, Guest)> {
+    let mut description = description.clone();
+    if let Some(marker) = &mut description.marker {
+        Membership::tie_to(guest, marker);
+    }
     let text = Some(description.encode()?).filter(|text| !text.is_empty());
     let mut request = Request::put(guest.path("/config"));
     request = match &text {
