@@ -190,9 +190,19 @@ fn a_fleet_is_pruned_only_on_the_cluster_that_its_plays_use() {
 
 #[test]
 fn a_copy_of_a_pruned_guest_that_gets_its_id_is_in_no_fleet() {
+    for task in [
+        "- vm_clone: {template: debian-12, node: pve1}",
+        "- vm_clone: {template: debian-12, node: pve1, cores: 3}",
+        "- vm_create: {node: pve1}",
+        "- vm: {template: debian-12, node: pve1, cores: 3, state: stopped}",
+    ] {
+        assert_copy_is_spared(task);
+    }
+}
+
+fn assert_copy_is_spared(task: &str) {
     let lab = lab_of(&json!({}), 3);
-    lab.apply("- vm_clone: {template: debian-12, node: pve1}")
-        .success();
+    lab.apply(task).success();
     let clone_by_hand = |lab: &Lab, source: u32, id: &str, name: &str| {
         let path = format!("/nodes/pve1/qemu/{source}/clone");
         lab.sim

@@ -1,5 +1,6 @@
 //! The one config write that makes a guest's settings hold, fenced by the digest of the config that was read.
 
+use pvbook_cluster::guest::fleet::Membership;
 use pvbook_converge::{Change, Diff, Effect, Guest, Impact, Plan, Power, Report, Result, Step};
 use pvbook_pve::Request;
 
@@ -106,6 +107,9 @@ impl Update {
         let diffs = self.diffs(&after);
         let mut description = None;
         if self.description != self.context.description {
+            if let Some(marker) = &mut self.description.marker {
+                Membership::tie_to(&after, marker);
+            }
             let whole = self.description.encode()?;
             after.set(
                 "description",
