@@ -94,7 +94,7 @@ def composed(bench: Bench) -> Iterator[Row]:
         {"disk_resize": {"disk": "scsi0", "size": "10G"}},
         {"cloudinit_regen": None},
         {"vm_power": {"state": "started"}},
-        {"vm_wait": None},
+        {"vm_wait": {"for": "cloud_init"}},
     ]
     inventory = hosts(count, pve_vmid="{{ 100 + number }}")
     bench.write("hosts.yml", inventory)

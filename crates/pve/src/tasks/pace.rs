@@ -4,6 +4,8 @@ use std::time::Duration;
 
 const FIRST_POLL: Duration = Duration::from_millis(20);
 const SHORTEST_GAP: Duration = Duration::from_millis(50);
+/// For a task whose kind has usually ended by now.
+const SHORTEST_OVERDUE_GAP: Duration = Duration::from_millis(20);
 const LONGEST_GAP: Duration = Duration::from_secs(5);
 /// The gap while a task is younger than its kind usually gets, in case this one is quicker.
 const EARLY_GAP: Duration = Duration::from_millis(500);
@@ -18,9 +20,12 @@ pub(super) fn next_poll(polled: Duration, usual: Option<Duration>, failures: u32
         .and_then(|usual| polled.checked_sub(usual))
         .unwrap_or(Duration::MAX);
     let gap = (polled / SHARE_OF_AGE).min(delay / SHARE_OF_DELAY);
-    let gap = gap
-        .max(SHORTEST_GAP * 2u32.pow(failures.min(7)))
-        .min(LONGEST_GAP);
+    let shortest = if usual.is_some() && failures == 0 {
+        SHORTEST_OVERDUE_GAP
+    } else {
+        SHORTEST_GAP * 2u32.pow(failures.min(7))
+    };
+    let gap = gap.max(shortest).min(LONGEST_GAP);
     match usual {
         Some(usual) if polled < usual => usual
             .min(polled + gap.max(EARLY_GAP))
