@@ -1,6 +1,12 @@
 //! The fronts for containers and their images.
 
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use pvbook_sim::{Request, When};
+
 use crate::fleet::lab::Lab;
+use crate::reliability::overlapping_runs::hold;
+use crate::support::eventually;
 
 pub(super) const ROLLOUT: &str = "
     - proxmox_template: {node: pve1, template: debian-12-standard_12.7-1_amd64.tar.zst}
@@ -208,4 +214,37 @@ fn mount_points_come_back_after_a_snapshot_without_them_even_one_that_failed() {
     );
     assert!(!lab.value(200, "description").contains("unbound"));
     lab.settled();
+}
+
+#[test]
+fn mount_points_go_back_if_the_snapshot_appears_between_two_reads() {
+    let fresh = || {
+        let lab = Lab::new(MOUNTED).hosts("control: {}");
+        lab.play("- proxmox_snap: {vmid: 200, snapname: bare, unbind: true}");
+        lab
+    };
+    let path = "/nodes/pve1/lxc/200/snapshot";
+    let clean = fresh();
+    let (_, requests) = clean.recording(|| clean.run().success());
+    let makes_it = |request: &Request| request.is_write() && request.path == path;
+    let before = requests.iter().take_while(|request| !makes_it(request));
+    let lists = before.filter(|request| request.path == path).count();
+
+    // The last list before the write is held, and the snapshot is made meanwhile.
+    let lab = fresh();
+    static LISTS_LEFT: AtomicUsize = AtomicUsize::new(0);
+    LISTS_LEFT.store(lists, Ordering::Relaxed);
+    let (arrival, release) = hold(&lab, When::Before, |request| {
+        request.path.ends_with("/200/snapshot") && LISTS_LEFT.fetch_sub(1, Ordering::Relaxed) == 1
+    });
+    let run = lab.command("run", "").spawn();
+    eventually("the last list", || arrival.try_recv().is_ok());
+    lab.sim.api("POST", path, &[("snapname", "bare")]).unwrap();
+    eventually("the snapshot", || {
+        let guest = lab.guest(200);
+        guest.snapshot_names() == ["bare"] && guest.config.get("lock").is_none()
+    });
+    drop(release);
+    run.wait().success();
+    assert!(lab.value(200, "mp0").contains("mp=/srv") && lab.guest(200).running);
 }

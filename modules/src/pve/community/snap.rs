@@ -102,7 +102,14 @@ impl Snap {
                 return Ok(Report::about(guest.subject()).warn(why).into());
             }
         }
-        self.plan_native(adapter, &guest, task).await
+        let plan = self.plan_native(adapter, &guest, task).await?;
+        // A request that had no answer may have made the snapshot since the list above was read.
+        if matches!(plan, Plan::Converged(_))
+            && let Some(mounts) = unbind::put_back(adapter, &guest).await?
+        {
+            return Ok(mounts);
+        }
+        Ok(plan)
     }
 
     async fn plan_native(
