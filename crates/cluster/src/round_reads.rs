@@ -31,6 +31,11 @@ impl RoundReads {
         self.is_open.set(false);
     }
 
+    /// Has the rest of this round read everything anew.
+    pub(crate) fn forget(&self) {
+        self.answers.borrow_mut().clear();
+    }
+
     /// Lets the next round use the answers that are younger than `age` by then. This round must end in a wait.
     pub fn carry_over(&self, age: Duration) {
         self.carried_for.set(age);

@@ -90,6 +90,8 @@ impl Pve<'_> {
         let reply = self
             .shared_since(Some(Instant::now()), &path, &params)
             .await?;
+        // A task that is not listed may have ended just now, so what is read next must show its work.
+        self.task.round_reads.forget();
         let wanted_id = vmid.map(|vmid| vmid.to_string());
         let mut types = Vec::new();
         for task in entries("tasks", &reply)? {

@@ -1,6 +1,11 @@
 //! `vm` under the fault sweep.
 
+use pvbook_sim::{Options, When};
+
+use crate::fleet::lab::Lab;
+use crate::reliability::overlapping_runs::hold;
 use crate::reliability::sweep::{Rules, Scenario, sweeps};
+use crate::support::eventually;
 
 const TASK: &str = r#"
     - vm:
@@ -49,4 +54,26 @@ sweeps! {
     removing: REMOVE, Rules::USUAL, 151;
     making_from_a_saved_plan: MAKE, SAVED, 151;
     changing_from_a_saved_plan: CHANGE, SAVED, 151;
+}
+
+#[test]
+fn a_clone_that_ends_while_it_is_looked_for_is_not_taken_for_a_leftover() {
+    let lab = Lab::start(Options {
+        time_scale: 0.5,
+        ..Lab::options("")
+    });
+    lab.play("- vm: {template: debian-12, state: stopped}");
+    lab.inject("596,method=POST,path=/clone");
+    let (arrival, release) = hold(&lab, When::Before, |request| {
+        request.path.ends_with("/tasks")
+    });
+    let run = lab.command("run", "").spawn();
+    eventually("the list of tasks", || arrival.try_recv().is_ok());
+    assert!(lab.guest(101).config.get("lock").is_some());
+    eventually("the clone's end", || {
+        lab.guest(101).config.get("lock").is_none()
+    });
+    drop(release);
+    run.wait().success();
+    lab.settled();
 }
