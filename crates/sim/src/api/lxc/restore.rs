@@ -125,8 +125,12 @@ async fn unpack(call: &Context, job: &Job, archive: Archive, created: &mut Vec<S
         },
         vmid,
     ) = (archive, call.vmid());
-    // A mount point that was not saved is made anew, empty.
-    for (key, mut mount) in config.clone().disks() {
+    // PVE makes `rootfs` first, and then the others by number (pve-container, `create_disks` in LXC.pm). A mount point
+    // that was not saved is made anew, empty.
+    let saved = config.clone();
+    let mut mounts: Vec<_> = saved.disks().collect();
+    mounts.sort_by_key(|(key, _)| (*key != "rootfs", key.len(), key.to_owned()));
+    for (key, mut mount) in mounts {
         let volume = NewVolume::disk(vmid, mount.size().unwrap_or_default());
         mount.file = job.allocate(storage(call), &volume).await?;
         if config.flag("template") {
