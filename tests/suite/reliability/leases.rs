@@ -3,7 +3,7 @@
 use pvbook_sim::{Options, Request};
 use rustix::process::Signal;
 
-use super::sweep::Scenario;
+use super::sweep::{Rules, Scenario, sweeps};
 use crate::fleet::lab::{Lab, with_web1};
 use crate::support::{Ran, Running, eventually, repository};
 
@@ -417,13 +417,6 @@ const UNDER_LEASE: Scenario = Scenario {
     variables: "",
 };
 
-#[test]
-fn the_lease_survives_a_sample_of_faults() {
-    UNDER_LEASE.sweep("lease", 13);
-}
-
-#[test]
-#[ignore = "the long form"]
-fn full_sweep_of_the_lease() {
-    UNDER_LEASE.sweep("lease", 1);
+sweeps! {
+    lease: UNDER_LEASE, Rules::USUAL, 13;
 }

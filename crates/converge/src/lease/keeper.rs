@@ -313,7 +313,8 @@ impl Keeper {
                 Ok(Written::Raced) => Error::failed("the aliases keep changing"),
                 Err(error) => error,
             };
-            if class_of(&error) == Class::Rejected || failures.exhausted(RETURN_TIMEOUT) {
+            // Even a refusal is worth another try, as the next run would otherwise have to wait.
+            if error.is_forbidden() || failures.exhausted(RETURN_TIMEOUT) {
                 return Err(error);
             }
             tokio::time::sleep(failures.next_delay().min(LONGEST_PAUSE)).await;
