@@ -155,7 +155,12 @@ impl Drive {
 impl fmt::Display for Drive {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.file)?;
-        write_options(f, &self.options)
+        // A mount's path is required, and PVE writes those options first (pve-common, `print_property_string`).
+        let mut options = self.options.clone();
+        if let Some(path) = options.remove("mp") {
+            write!(f, ",mp={path}")?;
+        }
+        write_options(f, &options)
     }
 }
 
