@@ -189,3 +189,21 @@ fn each_copy_of_a_template_is_reported_on_its_own_node() {
     let trial = check(&bench(cluster), &playbook, "changed");
     assert_eq!(last_result(&trial)["copies"][2]["node"], "pve3");
 }
+
+#[test]
+fn a_container_is_foreseen_as_pve_writes_it_and_may_get_a_new_address_twice() {
+    let cluster = "files: [{volid: 'local:vztmpl/debian.tar.zst', content: x}]";
+    let container = "ct: {ostemplate: 'local:vztmpl/debian.tar.zst', storage: ceph, node: pve1, \
+                     net0: {bridge: vmbr0, ip: dhcp}, disks: {mp0: {size: 1G, storage: ceph, mp: /srv, backup: true}}}";
+    let playbook = play(&[
+        container,
+        container,
+        "ct_info:",
+        "ct_config: {net0: {ip: 192.0.2.7/24}}",
+        "{ct_backup: {storage: local}, register: saved}",
+        "ct_restore: {archive: '{{ saved.archive }}', name: copy, vmid: 130, node: pve1}",
+        "ct_info: {name: copy, vmid: 130}",
+    ]);
+    let statuses = "changed ok ok changed changed changed ok";
+    check(&bench(cluster), &playbook, statuses);
+}

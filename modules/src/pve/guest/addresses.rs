@@ -25,6 +25,9 @@ pub(crate) fn draw_macs(guest: &mut Guest) -> Result<()> {
     {
         let mut nic = Props::parse(key, value)?;
         nic.set(guest.kind.mac_key(), pvbook_converge::UNKNOWN)?;
+        if guest.kind == GuestKind::Container {
+            nic.sort();
+        }
         *value = nic.to_string();
     }
     Ok(())

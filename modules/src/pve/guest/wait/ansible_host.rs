@@ -22,6 +22,10 @@ pub(super) fn facts(
     let given = observer.var("ansible_host")?.filter(|given| given != host);
     let mut address = *first;
     if let Some(given) = given {
+        // In a plan, an earlier wait may have found an address that only the run will tell.
+        if given == UNKNOWN {
+            return Ok(Some(UNKNOWN.into()));
+        }
         let Some(Ok(given)) = given.as_str().map(str::parse::<IpAddr>) else {
             return Ok(None);
         };
@@ -51,7 +55,7 @@ pub(super) fn foreseen_facts(observer: &Observer) -> Result<Option<Json>> {
     Ok(
         match observer.var("ansible_host")?.filter(|given| given != host) {
             None => Some(json!({ "ansible_host": UNKNOWN, Observer::ADDRESS_SOURCE: UNKNOWN })),
-            Some(given) if is_address(&given) => Some(UNKNOWN.into()),
+            Some(given) if given == UNKNOWN || is_address(&given) => Some(UNKNOWN.into()),
             Some(_) => None,
         },
     )
