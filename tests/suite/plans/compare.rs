@@ -41,6 +41,11 @@ type Place = (u32, String);
 
 /// Each finished task's event, in the playbook's order.
 pub fn tasks(ran: &Ran) -> BTreeMap<Place, Value> {
+    tasks_by_place(ran, true)
+}
+
+/// With `numbers_hosts`, the hosts of a task named [`ANY_HOST`] are told apart by number and not by name.
+fn tasks_by_place(ran: &Ran, numbers_hosts: bool) -> BTreeMap<Place, Value> {
     let mut events = ran.events("task");
     events.sort_by_key(|event| (text(&event["status"]), text(&event["host"])));
     let mut tasks = BTreeMap::new();
@@ -52,7 +57,7 @@ pub fn tasks(ran: &Ran) -> BTreeMap<Place, Value> {
             None => u32::MAX,
         };
         let mut host = text(&event["host"]);
-        if event["name"] == ANY_HOST {
+        if numbers_hosts && event["name"] == ANY_HOST {
             let earlier = tasks.keys().filter(|(other, _)| *other == line).count();
             host = format!("host {}", earlier + 1);
         }
@@ -90,12 +95,20 @@ pub fn mismatches(trial: &Trial) -> Vec<Mismatch> {
     if trial.run.events("recap").is_empty() || trial.plan.events("recap").is_empty() {
         return vec![of_playbook("it does not load", trial.run.stderr.clone())];
     }
+    if trial.run.contains("cannot apply") {
+        return vec![of_playbook(
+            "the saved plan is refused",
+            trial.run.stderr.clone(),
+        )];
+    }
     let mut found = Vec::new();
     if !trial.plan_writes.is_empty() {
         found.push(of_playbook("the plan writes", trial.plan_writes.join("\n")));
     }
-    let (planned, ran) = (tasks(&trial.plan), tasks(&trial.run));
-    let was_refused = ran.values().any(is_refusal);
+    // A refused run reports only the hosts that it refuses, so their numbers would not be those of the plan.
+    let was_refused = trial.run.events("task").iter().any(is_refusal);
+    let planned = tasks_by_place(&trial.plan, !was_refused);
+    let ran = tasks_by_place(&trial.run, !was_refused);
     let is_determined = planned
         .values()
         .all(|task| task["status"] != "undetermined");

@@ -107,6 +107,7 @@ fn cluster(draft: &Draft) -> Value {
         "files": [{"volid": "local:vztmpl/debian.tar.zst", "content": "x"}],
         "volumes": [{"volid": "ceph:vm-101-disk-7", "size": "1G"}],
         "pools": pools,
+        "downloads": generators::storage::downloads(),
         // The cluster's listing of guests is either always fresh or stale for the whole of a run.
         "durations": {"stats": draft.pick(&[0, 10])},
     })

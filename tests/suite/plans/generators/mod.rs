@@ -9,7 +9,7 @@ mod community;
 mod containers;
 mod guests;
 mod network;
-mod storage;
+pub mod storage;
 mod vms;
 
 use pvbook_converge::Spec;

@@ -14,11 +14,28 @@ pub const GENERATORS: &[Generator] = &[
     Generator::new("storage_info", storage_info),
 ];
 
-/// The simulator accepts any checksum for an address that its cluster file does not list.
-const CHECKSUMS: [&str; 2] = [
-    "sha256:9f86d081884c7d659a2feaa0c55ad015a3bf4f1b2b0b822cd15d6c15b0f00a08",
-    "sha256:60303ae22b998861bce3b28f33eec1be758a213c86c93c076dbe9f558c11c752",
+/// Two editions of any file: the content, and its checksum.
+const EDITIONS: [(&str, &str); 2] = [
+    (
+        "test",
+        "sha256:9f86d081884c7d659a2feaa0c55ad015a3bf4f1b2b0b822cd15d6c15b0f00a08",
+    ),
+    (
+        "test2",
+        "sha256:60303ae22b998861bce3b28f33eec1be758a213c86c93c076dbe9f558c11c752",
+    ),
 ];
+
+fn url_of_edition(content: &str) -> String {
+    format!("https://images.example.com/{content}")
+}
+
+/// For the cluster file. What the simulator serves at any other address passes any checksum, which a node that hashes
+/// the stored file would contradict.
+pub fn downloads() -> Value {
+    let entry = |(content, _)| (url_of_edition(content), json!({ "content": content }));
+    Value::Object(EDITIONS.into_iter().map(entry).collect())
+}
 
 pub fn for_disks(draft: &Draft) -> &'static str {
     let defined = draft.mention(Kind::Storage);
@@ -97,9 +114,11 @@ pub fn file(draft: &Draft, volid: &str) -> Value {
     let mut args = place_of_file(draft, volid);
     if content != "import" && draft.chance(40) {
         args["src"] = name.into();
+    } else if let Some((content, checksum)) = draft.maybe(30, &EDITIONS) {
+        args["url"] = url_of_edition(content).into();
+        args["checksum"] = checksum.into();
     } else {
         args["url"] = format!("https://images.example.com/{name}").into();
-        args["checksum"] = draft.maybe(30, &CHECKSUMS).into();
     }
     args["force"] = draft.maybe(20, &[true, false]).into();
     args
@@ -147,7 +166,7 @@ pub fn template(draft: &Draft, name: &str) -> Value {
     let mut args = json!({
         "name": name,
         "url": format!("https://images.example.com/{name}.qcow2"),
-        "checksum": CHECKSUMS[0],
+        "checksum": EDITIONS[0].1,
         "import_via": "api",
         "storage": if name == "gold" { "ceph" } else { for_disks(draft) },
         "disk_size": (name == "gold").then_some("5G"),
