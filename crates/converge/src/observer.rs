@@ -117,6 +117,16 @@ impl Observer {
             .filter(|value| !value.is_null()))
     }
 
+    /// Whether a variable of the task's host is true. One that is not set is false.
+    pub fn is_set(&self, variable: &str) -> Result<bool> {
+        let Some(value) = self.var(variable)? else {
+            return Ok(false);
+        };
+        pvbook_pve::text(&value)
+            .and_then(|text| pvbook_pve::boolean(&text))
+            .ok_or_else(|| Error::invalid(format!("`{variable}` takes true or false, not {value}")))
+    }
+
     /// Whether the task has this guest's id from the live inventory, rather than from something that the user wrote.
     pub fn is_live_vmid(&self, vmid: pvbook_pve::Vmid) -> bool {
         self.task.context.is_live_vmid(vmid)

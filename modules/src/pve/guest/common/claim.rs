@@ -87,7 +87,7 @@ impl Claim {
         } = search;
         // A guest with no id of its own is found again by its name, and so can never share it.
         if selector.vmid.is_some() {
-            if search.is_set(DUPLICATES_ALLOWED)? {
+            if search.observer.is_set(DUPLICATES_ALLOWED)? {
                 if may_mark(pve, new, pool).await? {
                     return Ok(Some(Self::Shared));
                 }
@@ -220,7 +220,10 @@ pub(crate) async fn resolve_among(
     if is_uncontested || !competes(guest)? {
         return Ok(None);
     }
-    if own.is_some() && search.selector.vmid.is_some() && search.is_set(DUPLICATES_ALLOWED)? {
+    if own.is_some()
+        && search.selector.vmid.is_some()
+        && search.observer.is_set(DUPLICATES_ALLOWED)?
+    {
         return mark(guest, Some(Claim::Shared)).map(Some);
     }
     let mut has_lost = false;

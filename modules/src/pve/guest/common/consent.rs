@@ -31,7 +31,7 @@ impl Search<'_> {
         self.identified(guest, in_order_to)?;
         if guest.is_made_by_pvbook()?
             || !self.observer.is_live_vmid(guest.vmid)
-            || self.is_set(TRUST_LIVE_VMID)?
+            || self.observer.is_set(TRUST_LIVE_VMID)?
         {
             return Ok(());
         }
@@ -44,16 +44,6 @@ impl Search<'_> {
              `-e {TRUST_LIVE_VMID}=true` allows it for every host of the run",
             guest.vmid
         )))
-    }
-
-    /// Whether a host variable that gives consent is true.
-    pub(super) fn is_set(&self, variable: &str) -> Result<bool> {
-        let Some(value) = self.observer.var(variable)? else {
-            return Ok(false);
-        };
-        pvbook_pve::text(&value)
-            .and_then(|text| pvbook_pve::boolean(&text))
-            .ok_or_else(|| Error::invalid(format!("`{variable}` takes true or false, not {value}")))
     }
 }
 

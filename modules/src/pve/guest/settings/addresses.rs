@@ -7,7 +7,7 @@ use ipnet::IpNet;
 use pvbook_cluster::guest::addresses::{
     ADDRESS_PARTS, AddressRange, AddressRequest, AddressSource, RangeChoice, StaticAddress,
 };
-use pvbook_converge::{AtArgument, Error, Guest, Json, Observer, Pve, Result, boolean};
+use pvbook_converge::{AtArgument, Error, Guest, Observer, Pve, Result};
 use pvbook_pve::props::Props;
 
 use super::compare::Edit;
@@ -16,15 +16,6 @@ use crate::pve::guest::common::{Description, Marker};
 
 /// The host variable that lets a guest have an address that another has.
 const DUPLICATES_ALLOWED: &str = "pve_duplicate_addresses";
-
-fn allows_duplicates(observer: &Observer) -> Result<bool> {
-    let allows = match observer.var(DUPLICATES_ALLOWED)? {
-        None => Some(false),
-        Some(Json::String(text)) => boolean(&text),
-        Some(other) => boolean(&other.to_string()),
-    };
-    allows.ok_or_else(|| Error::invalid(format!("`{DUPLICATES_ALLOWED}` takes true or false")))
-}
 
 /// A range that a task gives in place of an address.
 struct GivenRange<'a> {
@@ -196,7 +187,7 @@ impl<'a> AddressChange<'a> {
             self.settings.refuse_ranges()?;
         } else {
             requests = self.single_addresses();
-            if !requests.is_empty() && allows_duplicates(observer)? {
+            if !requests.is_empty() && observer.is_set(DUPLICATES_ALLOWED)? {
                 requests.clear();
             }
             for given in self.settings.ranges() {
