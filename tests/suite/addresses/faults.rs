@@ -2,13 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use pvbook_sim::When;
+use pvbook_sim::{Options, When};
 
 use super::{RANGE, clone_in_range, host_numbers, vm, with_guests};
 use crate::fleet::lab::Lab;
 use crate::reliability::leases::{is_about_lease, leases};
 use crate::reliability::overlapping_runs::hold;
-use crate::reliability::sweep::Scenario;
+use crate::reliability::sweep::{Rules, Scenario, sweeps};
 use crate::support::eventually;
 
 const SINGLE: &str = "- vm_clone: {template: debian-12, ipconfig0: ip=192.0.2.60/24}";
@@ -130,6 +130,29 @@ fn a_run_that_takes_no_more_addresses_lets_other_runs_have_the_ranges() {
     assert_eq!(host_numbers(&lab, [101]), [100]);
 }
 
+#[test]
+fn a_range_waits_for_the_address_of_a_container_that_is_being_unpacked() {
+    let guests = with_guests(&[vm(101, "web1", 50, "", "")]);
+    let cluster = format!(
+        "{guests}files: [{{volid: 'local:vztmpl/debian.tar.zst', content: x}}]\ndurations: {{allocate: 50}}"
+    );
+    let lab = Lab::start(Options {
+        time_scale: 0.04,
+        ..Lab::options(&cluster)
+    });
+    lab.play(
+        "- ct_create: {vmid: 160, name: box, ostemplate: 'local:vztmpl/debian.tar.zst', storage: ceph, \
+           net0: {bridge: vmbr0, ip: 192.0.2.100/24}}",
+    );
+    let killed = lab.command("run", "").spawn();
+    eventually("the create", || lab.sim.state().guests.contains_key(&160));
+    killed.kill();
+    lab.apply(&format!("- vm_config: {{ipconfig0: {{ip: {RANGE}}}}}"))
+        .success();
+    assert!(lab.value(160, "net0").contains("ip=192.0.2.100/24"));
+    assert_eq!(host_numbers(&lab, [101]), [101]);
+}
+
 /// A clone has the address of its source until its settings are written, and a container gets its own as it is made.
 const ROLLOUT: Scenario = Scenario {
     cluster: "
@@ -150,13 +173,6 @@ guests:
     variables: "",
 };
 
-#[test]
-fn addresses_from_a_range_survive_a_sample_of_faults() {
-    ROLLOUT.sweep("addresses", 101);
-}
-
-#[test]
-#[ignore = "the long form"]
-fn full_sweep_of_addresses_from_a_range() {
-    ROLLOUT.sweep("addresses", 1);
+sweeps! {
+    range: ROLLOUT, Rules::USUAL, 101;
 }

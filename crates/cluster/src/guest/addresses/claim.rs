@@ -97,6 +97,9 @@ impl Pve<'_> {
             None
         };
         let edition = self.survey_addresses(has_range).await?;
+        if has_range && let Some(wait) = book.unfinished.borrow().clone() {
+            return Err(wait.into());
+        }
         // A call that holds permits must not wait for one that may need them.
         if !self.task.confirming.get() {
             self.task.address_turn.wait().await;

@@ -14,7 +14,7 @@ use super::node_network::NodeNetwork;
 use crate::bridges::network_path;
 use crate::catalog::entries;
 use crate::guest::listing::ListedGuest;
-use crate::{Effect, Error, ErrorKind, Guest, Pve, Result, Scope};
+use crate::{Effect, Error, ErrorKind, Guest, Pve, Result, Scope, Wait};
 
 /// Configs that are asked for at once. The client limits the requests to each node; this bounds memory.
 const AT_ONCE: usize = 64;
@@ -37,6 +37,8 @@ pub(crate) struct AddressBook {
     /// The guests to be read again.
     stale: RefCell<HashMap<Vmid, Stale>>,
     marks: Cell<u64>,
+    /// What to wait for before the addresses of a guest that is being made can be read. Such a guest stays stale.
+    pub(super) unfinished: RefCell<Option<Wait>>,
     /// One task reads, and the others wait for it.
     reading: Mutex<()>,
 }
@@ -222,6 +224,7 @@ impl Pve<'_> {
 
     async fn read_stale_guests(&self) -> Result<()> {
         let book = &self.cluster().addresses;
+        book.unfinished.take();
         let mut wanted: Vec<Vmid> = book.stale.borrow().keys().copied().collect();
         for _ in 0..MOST_LISTINGS {
             // Guests that become stale meanwhile are left to the next task, or this one might never get to an end.
@@ -264,10 +267,12 @@ impl Pve<'_> {
             return Ok(false);
         };
         if !book.is_out_of_reach(&listed.node) {
-            let guest = listed.guest();
-            let reply = self.query(&guest.path("/pending"), &[]).await;
-            match reply.and_then(|reply| guest.read_config(&reply)) {
+            match self.read_finished_config(&listed).await {
                 Ok(guest) => book.record(vmid, mark, Some(&guest)),
+                Err(error) if error.wait().is_some() => {
+                    book.unfinished.replace(error.wait().cloned());
+                    return Ok(true);
+                }
                 Err(error) if error.pve().is_some_and(pvbook_pve::Error::is_missing_guest) => {
                     return Ok(false);
                 }
@@ -276,5 +281,31 @@ impl Pve<'_> {
         }
         book.settle(vmid, mark);
         Ok(true)
+    }
+
+    /// A create or a restore writes the guest's settings only once it has filled the disks. Until then the config has
+    /// nothing but a lock (pve-guest-common, `create_and_lock_config`).
+    async fn read_finished_config(&self, listed: &ListedGuest) -> Result<Guest> {
+        let read = async || {
+            let guest = listed.guest();
+            let reply = self.query(&guest.path("/pending"), &[]).await?;
+            guest.read_config(&reply)
+        };
+        let guest = read().await?;
+        if guest.lock() != Some("create") {
+            return Ok(guest);
+        }
+        if let Some(wait) = self.wait_for_running_task(&guest).await? {
+            return Err(wait.into());
+        }
+        // PVE lists other logins' tasks only with this privilege (pve-manager, `node_tasks` in API2/Tasks.pm).
+        let node = format!("/nodes/{}", guest.node);
+        if !self.may(&node, "Sys.Audit").await?
+            && let Some(wait) = self.blocking_lock(&guest).await?
+        {
+            return Err(wait.into());
+        }
+        // The task has either ended just now, or died.
+        read().await
     }
 }
