@@ -117,24 +117,52 @@ fn a_disk_that_the_vm_does_not_boot_from_is_not_taken_for_its_system_disk() {
     }
 }
 
-#[test]
-fn a_data_disk_that_was_put_into_the_system_disks_slot_by_hand_is_refused() {
-    let lab = running("", "");
+/// Stops `web1`, and puts its data disk into the system disk's slot. The system disk goes to `elsewhere`, or is detached.
+fn swap_disks_by_hand(lab: &Lab, elsewhere: Option<&str>) {
     lab.apply("- vm_power: {state: stopped}").success();
     let volume = |slot| lab.value(101, slot).split(',').next().unwrap().to_owned();
     let (system, data) = (volume("scsi0"), volume("scsi1"));
-    let swapped = [
-        ("scsi0", data.as_str()),
-        ("scsi1", &system),
-        ("boot", "order=scsi0;scsi1"),
-    ];
+    let mut swapped = vec![("scsi0", data.as_str()), ("boot", "order=scsi0")];
+    swapped.extend(elsewhere.map(|slot| (slot, system.as_str())));
     for by_hand in [&[("delete", "scsi0,scsi1")][..], &swapped] {
         lab.sim
             .api("PUT", "/nodes/pve1/qemu/101/config", by_hand)
             .unwrap();
     }
-    lab.refuses("- vm: {template: new, allow: [rebuild]}")
-        .says("did not come from its template");
+}
+
+#[test]
+fn a_data_disk_that_was_put_into_the_system_disks_slot_by_hand_is_refused() {
+    for (kind, elsewhere, is_rebuilt) in [
+        ("", Some("scsi1"), false),
+        ("", None, false),
+        ("full: true", Some("scsi1"), false),
+        ("full: true", None, true),
+    ] {
+        let lab = running("", kind);
+        if is_rebuilt {
+            lab.apply(&task("old", &format!("generation: 2, {ALLOW}")))
+                .success();
+        }
+        swap_disks_by_hand(&lab, elsewhere);
+        lab.refuses("- vm: {template: new, allow: [rebuild]}")
+            .says("did not come from its template");
+    }
+}
+
+#[test]
+fn a_system_disk_that_has_moved_to_another_storage_is_rebuilt_though_a_data_disk_has_its_old_name()
+{
+    let lab = running("", "full: true");
+    lab.apply(
+        "- vm_disk: {disk: scsi0, storage: local-lvm}\n\
+         - vm_disk: {disk: scsi2, storage: ceph, size: 1G}",
+    )
+    .success();
+    assert!(lab.value(101, "scsi2").starts_with("ceph:vm-101-disk-0,"));
+    lab.apply("- vm: {template: new, allow: [rebuild]}")
+        .success();
+    assert!(system(&lab.guest(101)).contains("new-system"));
 }
 
 #[test]

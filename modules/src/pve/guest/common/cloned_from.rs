@@ -121,11 +121,19 @@ pub(crate) fn disks(guest: &Guest) -> Result<Vec<Drive>> {
     Ok(drives)
 }
 
+/// The slots in the guest's boot order, if it has one.
+pub(crate) fn boot_order(guest: &Guest) -> Result<Option<Vec<String>>> {
+    let boot = Props::parse("boot", guest.get("boot").unwrap_or_default())?;
+    let order = boot.get("order");
+    Ok(order.map(|order| order.split(';').map(str::to_owned).collect()))
+}
+
 pub(crate) fn boot_disk(guest: &Guest) -> Result<Option<Drive>> {
     let disks = disks(guest)?;
-    let boot = Props::parse("boot", guest.get("boot").unwrap_or_default())?;
-    let order = boot.get("order").unwrap_or_default().split(';');
+    let order = boot_order(guest)?.unwrap_or_default();
     let mut candidates = order
+        .iter()
+        .map(String::as_str)
         .chain(guest.get("bootdisk"))
         .chain(["rootfs", "scsi0", "virtio0", "sata0", "ide0"]);
     let found = candidates.find_map(|slot| disks.iter().find(|disk| disk.slot == slot));

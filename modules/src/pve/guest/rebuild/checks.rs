@@ -2,13 +2,15 @@
 
 use pvbook_converge::{AtArgument, Error, Guest, Result};
 use pvbook_pve::DiskSize;
-use pvbook_pve::props::Props;
 
 use super::Round;
 use super::progress::Progress;
-use crate::pve::guest::common::cloned_from::{ClonedFrom, boot_disk, disks, inherited_disks};
+use crate::pve::guest::common::cloned_from::{
+    ClonedFrom, boot_disk, boot_order, disks, inherited_disks,
+};
 use crate::pve::guest::common::{check_no_other_user, check_unprotected};
 use crate::pve::guest::drive::{Drive, ROUNDING, check_can_reassign};
+use crate::pve::guest::settings::origin::{SYSTEM_VOLUME, displaced_system_volume};
 
 /// The firmware's boot entries name the partitions of the system disk, so the two go together.
 pub(super) const EFI_DISK: &str = "efidisk0";
@@ -34,18 +36,17 @@ fn device(value: &str) -> &str {
 /// (qemu-server, `get_bootorder` and `strict=on` in QemuServer.pm), so a VM that has no disk there boots from
 /// the network or an ISO.
 fn system_disk(guest: &Guest) -> Result<Option<Drive>> {
-    let boot = Props::parse("boot", guest.get("boot").unwrap_or_default())?;
-    let Some(order) = boot.get("order") else {
+    let Some(order) = boot_order(guest)? else {
         return boot_disk(guest);
     };
     let drives = Drive::all(guest)?;
-    let is_disk = |slot: &&str| {
+    let is_disk = |slot: &&String| {
         drives
             .iter()
-            .any(|drive| drive.slot == *slot && !drive.is_cdrom())
+            .any(|drive| drive.slot == **slot && !drive.is_cdrom())
     };
-    let first = order.split(';').find(is_disk);
-    Ok(boot_disk(guest)?.filter(|disk| Some(disk.slot.as_str()) == first))
+    let first = order.iter().find(is_disk);
+    Ok(boot_disk(guest)?.filter(|disk| Some(&disk.slot) == first))
 }
 
 impl Round<'_> {
@@ -98,6 +99,17 @@ impl Round<'_> {
                     own.slot
                 ))
                 .at("template"));
+        }
+        if let Some(key) = displaced_system_volume(guest, &self.description)? {
+            return Err(Error::setup(format!(
+                "{} of {guest} is {}, which did not come from its template: that disk is now {key}",
+                own.slot,
+                own.volume()
+            ))
+            .help(format!(
+                "put it back; or, if {} is a copy of it, take `{SYSTEM_VOLUME}` out of the last line of the VM's notes",
+                own.slot
+            )));
         }
         let inherited = inherited_disks(guest, &self.description)?;
         if !inherited.iter().any(|disk| disk.slot == own.slot)

@@ -6,6 +6,7 @@ use pvbook_pve::Method;
 use super::checks::{EFI_DISK, shutdown_help};
 use super::progress::{Phase, Progress, is_unused};
 use super::{Round, undoing};
+use crate::pve::guest::common::cloned_from::boot_disk;
 use crate::pve::guest::common::{
     ClonedFrom, Marker, check_no_other_user, generation, wait_for_ha_manager, wait_until_idle,
 };
@@ -179,6 +180,8 @@ impl Round<'_> {
             generation::record(&mut marker, progress.generation.as_deref());
             diffs.push(Diff::value("generation", had, progress.generation.clone()));
         }
+        let system_volume = boot_disk(guest)?.map(|disk| origin::fingerprint(disk.volume()));
+        marker.set(origin::SYSTEM_VOLUME, system_volume);
         let mut old_disks = Vec::new();
         for exchange in &progress.exchanges {
             origin::forget_disk(&mut marker, &exchange.slot);

@@ -2,12 +2,13 @@
 //! run compares its own arguments.
 
 use pvbook_cluster::sha256;
-use pvbook_converge::{Guest, Result};
+use pvbook_converge::{Guest, GuestKind, Result};
 use pvbook_pve::DiskSize;
 
 use super::compare::Edit;
 use super::drives;
 use super::keys::Form;
+use crate::pve::guest::common::cloned_from::boot_disk;
 use crate::pve::guest::common::{ClonedFrom, Description, Marker};
 
 /// The marker's field for the source of the disk at `slot`.
@@ -63,6 +64,39 @@ pub(super) fn record_disks(description: &mut Description, edits: &[Edit]) {
         description.set(&import_field(slot), source.map(fingerprint));
         description.set(&size_field(slot), size.map(|size| size.to_string()));
     }
+}
+
+/// The marker's field for the volume that a clone boots from.
+pub(crate) const SYSTEM_VOLUME: &str = "from.volume";
+
+/// The key that has the clone's system volume, if the VM now boots from another disk. A volume's name changes when it
+/// is moved to another storage, so one that is gone proves nothing.
+pub(crate) fn displaced_system_volume<'a>(
+    guest: &'a Guest,
+    description: &Description,
+) -> Result<Option<&'a str>> {
+    let (Some(recorded), Some(boot)) = (description.field(SYSTEM_VOLUME), boot_disk(guest)?) else {
+        return Ok(None);
+    };
+    for (key, value) in &guest.config {
+        let volume = value.split(',').next().unwrap_or_default();
+        if *key != boot.slot && fingerprint(volume) == recorded {
+            return Ok(Some(key));
+        }
+    }
+    Ok(None)
+}
+
+/// Records the system volume of a clone that is about to get another disk, so that a rebuild can tell the two apart.
+pub(crate) fn record_system_volume(guest: &Guest, description: &mut Description) -> Result<()> {
+    if guest.kind == GuestKind::Vm
+        && ClonedFrom::of(description).is_some()
+        && displaced_system_volume(guest, description)?.is_none()
+        && let Some(disk) = boot_disk(guest)?
+    {
+        record(description, SYSTEM_VOLUME, disk.volume());
+    }
+    Ok(())
 }
 
 /// The marker's field for the archive that a container was unpacked from.

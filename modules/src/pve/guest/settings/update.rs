@@ -99,6 +99,9 @@ impl Update {
         let mut after = self.foresee()?;
         if self.context.may_record {
             origin::record_disks(&mut self.description, edits);
+            if edits.iter().any(|edit| edit.new_drive().is_some()) {
+                origin::record_system_volume(guest, &mut self.description)?;
+            }
             staged::record(guest, &after, &mut self.description);
             addresses::note_former_addresses(&self.context, &after, &mut self.description);
         }
