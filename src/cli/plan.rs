@@ -79,7 +79,6 @@ fn plan_and_save(args: &Args, file: &Path) -> Result<Recap, Failure> {
         is_simulated,
     ));
     job.approval = Some(recorder.clone());
-    let cloud_init_data = job.options.cloud_init_data.insert(Rc::default()).clone();
     let recap = flags.session.run(job, &settings)?;
     recorder
         .destroys()
@@ -89,9 +88,7 @@ fn plan_and_save(args: &Args, file: &Path) -> Result<Recap, Failure> {
         report::error("the plan is incomplete, so it is not saved");
         return Ok(recap);
     }
-    let arguments = args
-        .given
-        .to_save(&recorder, &cloud_init_data.take(), &mut origin)?;
+    let arguments = args.given.to_save(&recorder, &mut origin)?;
     let plan = recorder.finish(arguments, &origin);
     plan.write(file).map_err(load::rendered)?;
     report::err(&format!(

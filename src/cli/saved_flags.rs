@@ -2,8 +2,8 @@
 //!
 //! Both are taken from the definition of [`PlaybookFlags`], so a new flag is saved without a line here.
 
-use std::collections::HashSet;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use clap::parser::ValueSource;
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches};
@@ -13,6 +13,8 @@ use super::run::PlaybookFlags;
 use super::{Failure, load};
 use crate::approval::saved::{Argument, Origin, Recorder};
 use crate::source::Diagnostic;
+use crate::template::Var;
+use crate::yaml::Node;
 use crate::{playbook, report, secrets};
 
 /// The flags under these headings, and these others, belong to the machine and the person and not to the plan.
@@ -25,8 +27,8 @@ const UNSAVED_FLAGS: [&str; 5] = [
     "private-key",
 ];
 const EXTRA_VARS: &str = "extra-vars";
-/// A shorter word of an `-e` may stand in any text by chance.
-const SHORTEST_SECRET: usize = 4;
+/// A count or a size such as `20G` is too short to be a secret.
+const MOST_DIGITS_OF_A_QUANTITY: usize = 3;
 
 fn playbook_command() -> Command {
     PlaybookFlags::augment_args(Command::new("pvbook apply")).no_binary_name(true)
@@ -90,7 +92,6 @@ impl GivenFlags {
     pub fn to_save(
         &self,
         recorder: &Recorder,
-        cloud_init_data: &HashSet<String>,
         origin: &mut Origin,
     ) -> Result<Vec<Argument>, Failure> {
         let mut arguments = Vec::new();
@@ -110,23 +111,15 @@ impl GivenFlags {
                     }
                     *value = format!("@{}", portable(file, origin));
                 }
-                (Some(EXTRA_VARS), Some(value)) => {
+                (Some(EXTRA_VARS), Some(value)) if !may_be_saved(value, recorder)? => {
                     let names = variable_names(value)?;
-                    let is_hidden = |name: &String| {
-                        secrets::may_name_secret(name) || recorder.hides_variable(name)
-                    };
-                    if secrets::may_hold_secret("", value)
-                        || names.iter().any(is_hidden)
-                        || occurs_in(cloud_init_data, value, &names)
-                    {
-                        report::warn(&format!(
-                            "the -e with {} may hold a secret, so it is not saved; give it to `pvbook apply` again",
-                            names.join(", ")
-                        ));
-                        origin.withheld.push(value.clone());
-                        arguments.push(Argument::Withheld { withheld: names });
-                        continue;
-                    }
+                    report::warn(&format!(
+                        "the -e with {} may hold a secret, so it is not saved; give it to `pvbook apply` again",
+                        names.join(", ")
+                    ));
+                    origin.withheld.push(value.clone());
+                    arguments.push(Argument::Withheld { withheld: names });
+                    continue;
                 }
                 (Some(long @ ("ssh-common-args" | "ssh-extra-args")), Some(value))
                     if value.contains("sshpass") || secrets::redact(value) != *value =>
@@ -152,16 +145,31 @@ fn portable(path: &str, origin: &Origin) -> String {
     path.to_owned()
 }
 
-/// Whether a word of the values in the `-e` text `given` stands in any of the texts.
-fn occurs_in(texts: &HashSet<String>, given: &str, names: &[String]) -> bool {
-    let is_separator = |c: char| c.is_whitespace() || "=:,'\"\\[]{}".contains(c);
-    let is_telling = |word: &&str| {
-        word.len() >= SHORTEST_SECRET
-            && boolean(word).is_none()
-            && names.iter().all(|name| name != word)
+/// A variable of any name may hold a secret, and a plan does not see all that it is used for. So an `-e` is saved only
+/// if that tells a reader of the plan nothing new.
+fn may_be_saved(given: &str, recorder: &Recorder) -> Result<bool, Failure> {
+    let vars = playbook::extra_vars(&[given.to_owned()]).map_err(load::rendered)?;
+    let is_harmless = |(name, var): (&Arc<str>, &Var)| {
+        let Var::Raw(node) = var else { return false };
+        !secrets::may_name_secret(name) && is_public(node, recorder)
     };
-    let mut words = given.split(is_separator).filter(is_telling);
-    words.any(|word| texts.iter().any(|text| text.contains(word)))
+    Ok(!secrets::may_hold_secret("", given) && vars.iter().all(is_harmless))
+}
+
+fn is_public(value: &Node, recorder: &Recorder) -> bool {
+    if let Some(items) = value.as_seq() {
+        return items.iter().all(|item| is_public(item, recorder));
+    }
+    if let Some(map) = value.as_map() {
+        return map.iter().all(|(_, item)| is_public(item, recorder));
+    }
+    let Some(text) = value.text() else {
+        return value.is_null();
+    };
+    let digits = text.strip_suffix(['K', 'M', 'G', 'T']).unwrap_or(text);
+    let is_quantity = digits.len() <= MOST_DIGITS_OF_A_QUANTITY
+        && digits.chars().all(|digit| digit.is_ascii_digit());
+    is_quantity || boolean(text).is_some() || recorder.shows(text)
 }
 
 fn variable_names(value: &str) -> Result<Vec<String>, Failure> {

@@ -1,7 +1,7 @@
 //! What a run is given: its options, and the services that it works with.
 
 use std::cell::RefCell;
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -48,8 +48,6 @@ pub struct Options {
     pub is_review: bool,
     /// What the user has typed for `vars_prompt` during that plan, by the prompt's place and variable.
     pub answers: Rc<RefCell<HashMap<String, String>>>,
-    /// Collects the cloud-init data that tasks are given, if a caller has to know what went into it.
-    pub cloud_init_data: Option<Rc<RefCell<HashSet<String>>>>,
     pub simulated: bool,
     pub inventory_sources: Vec<PathBuf>,
     pub config_file: Option<PathBuf>,
@@ -78,7 +76,6 @@ impl Default for Options {
             task_timeout: None,
             no_log: false,
             is_review: false,
-            cloud_init_data: None,
             answers: Rc::default(),
             simulated: false,
             inventory_sources: Vec::new(),

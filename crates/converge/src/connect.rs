@@ -98,7 +98,9 @@ impl Caller for Observer {
 
     fn choose_node(&self, guest: &str, fitting: &[NodeName], best: NodeName) -> NodeName {
         match &self.run_state.settings.guard {
-            Some(guard) => guard.choose_node(guest, fitting, best),
+            Some(guard) => {
+                guard.choose_node(self.task.context.origin().as_ref(), guest, fitting, best)
+            }
             None => best,
         }
     }

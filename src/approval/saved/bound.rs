@@ -146,7 +146,7 @@ impl Bound {
             Some(Err(why)) => return vec![why.clone()],
             None => return vec![format!("{} is not the plan's cluster", write.cluster)],
         };
-        let task = task_of(&self.origin.project, write);
+        let task = task_of(&self.origin.project, write.origin.as_ref());
         let sender = Sender {
             cluster,
             host: &write.host,
@@ -255,9 +255,8 @@ impl Guard for Bound {
 
     /// After a kill, such a host may be half way up, where the run would first wait for it.
     fn passes_over(&self, host: &str, origin: Option<&TaskOrigin>) -> bool {
-        let project = &self.origin.project;
-        let task = origin.map(|task| project.task(&task.module, task.location.as_deref()));
-        self.is_reviewing.get() && task.is_some_and(|task| self.is_undetermined(host, &task))
+        let task = task_of(&self.origin.project, origin);
+        self.is_reviewing.get() && origin.is_some() && self.is_undetermined(host, &task)
     }
 
     fn uses_saved_plan(&self) -> bool {
@@ -293,8 +292,19 @@ impl Guard for Bound {
     }
 
     /// Free memory changes by the minute, so the plan's node is kept for as long as the guest fits there.
-    fn choose_node(&self, guest: &str, fitting: &[NodeName], best: NodeName) -> NodeName {
-        let planned = self.plan.placements.get(guest);
+    fn choose_node(
+        &self,
+        origin: Option<&TaskOrigin>,
+        guest: &str,
+        fitting: &[NodeName],
+        best: NodeName,
+    ) -> NodeName {
+        let Some(nodes) = self.plan.placements.get(guest) else {
+            return best;
+        };
+        // After a kill, another task than in the plan may come to place the guest.
+        let task = task_of(&self.origin.project, origin);
+        let planned = nodes.get(&task).or(nodes.values().next());
         let is_planned = |node: &&NodeName| planned == Some(&node.to_string());
         fitting.iter().find(is_planned).cloned().unwrap_or(best)
     }

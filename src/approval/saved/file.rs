@@ -27,13 +27,15 @@ pub struct SavedPlan {
     pub(super) clusters: Vec<ClusterIdentity>,
     /// Those that write to PVE or are undetermined.
     pub(super) tasks: Vec<Task>,
-    /// The node of each guest with `node: auto`.
-    pub(super) placements: BTreeMap<String, String>,
+    pub(super) placements: Placements,
     /// Present if the run may have tasks or hosts that the plan never met, as after an undetermined include. It has
     /// the hosts on which each task was met.
     pub(super) tasks_met: Option<BTreeMap<String, BTreeSet<String>>>,
     pub(super) inputs: Inputs,
 }
+
+/// The node of each guest with `node: auto`, by the guest's name and the task that places it.
+pub(super) type Placements = BTreeMap<String, BTreeMap<String, String>>;
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(untagged)]

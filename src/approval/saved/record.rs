@@ -7,12 +7,12 @@ use futures_util::future::LocalBoxFuture;
 use indexmap::{IndexMap, IndexSet};
 use pvbook_converge::{
     self as converge, Action, Certainty, Clearance, ClusterIdentity, Diff, Guard, GuestName, Kind,
-    Purpose, PveWrite,
+    Purpose, PveWrite, TaskOrigin,
 };
 use pvbook_pve::{NodeName, Secret};
 
 use super::cluster;
-use super::file::{Argument, Change, Guest, Inputs, Operation, SavedPlan, Task, Text};
+use super::file::{Argument, Change, Guest, Inputs, Operation, Placements, SavedPlan, Task, Text};
 use super::inputs::Origin;
 use super::pattern::mask_iso_hashes;
 use super::project::Project;
@@ -44,10 +44,8 @@ pub struct Recorder {
     tasks: RefCell<IndexMap<(String, String), Task>>,
     tasks_met: RefCell<BTreeMap<String, BTreeSet<String>>>,
     may_meet_more: Cell<bool>,
-    placements: RefCell<BTreeMap<String, String>>,
+    placements: RefCell<Placements>,
     undetermined_losses: RefCell<BTreeSet<String>>,
-    /// The `file:line` of each task with `no_log`.
-    no_log_tasks: RefCell<BTreeSet<String>>,
 }
 
 impl Recorder {
@@ -70,7 +68,6 @@ impl Recorder {
             may_meet_more: Cell::new(false),
             placements: RefCell::default(),
             undetermined_losses: RefCell::default(),
-            no_log_tasks: RefCell::default(),
         }
     }
 
@@ -78,25 +75,19 @@ impl Recorder {
         &self.destroys
     }
 
-    /// Whether a task with `no_log` mentions the variable.
-    pub fn hides_variable(&self, name: &str) -> bool {
-        let mentions = |location: &String| {
-            let (file, line) = location.rsplit_once(':')?;
-            let source = crate::source::read(file).ok()?;
-            let skipped = line.parse::<usize>().ok()?.checked_sub(1)?;
-            let mut lines = source.text().lines().skip(skipped);
-            let first = lines.next()?;
-            let depth = |line: &str| line.len() - line.trim_start().len();
-            let rest =
-                lines.take_while(|line| line.trim().is_empty() || depth(line) > depth(first));
-            let is_separator = |c: char| !c.is_alphanumeric() && c != '_';
-            let mut words = rest
-                .chain([first])
-                .flat_map(|line| line.split(is_separator));
-            Some(words.any(|word| word == name))
+    /// Whether the text stands, as whole words, in a host's name or in a change that the plan shows.
+    pub fn shows(&self, text: &str) -> bool {
+        let has_text = |shown: &str| {
+            shown.match_indices(text).any(|(start, _)| {
+                !shown[..start].ends_with(char::is_alphanumeric)
+                    && !shown[start + text.len()..].starts_with(char::is_alphanumeric)
+            })
         };
-        let tasks = self.no_log_tasks.borrow();
-        tasks.iter().any(|task| mentions(task).unwrap_or(true))
+        self.tasks.borrow().values().any(|task| {
+            let changes = task.changes.iter();
+            let mut values = changes.flat_map(|change| change.before.iter().chain(&change.after));
+            has_text(&task.host) || values.any(|value| has_text(&value.whole()))
+        })
     }
 
     /// The plan, once it has ended.
@@ -149,7 +140,7 @@ impl Recorder {
         let cluster = self.addresses.borrow().get(&write.cluster).copied();
         let cluster = cluster.unwrap_or_default();
         let name = origin.map_or("", |origin| &origin.name);
-        let task = task_of(&self.project, write);
+        let task = task_of(&self.project, origin);
         self.with_task(&write.host, name, task, |task| {
             for operation in &write.operations {
                 task.writes.insert(Operation {
@@ -179,9 +170,6 @@ impl Recorder {
         let info = &finished.task;
         let module = info.module.rsplit('.').next().unwrap_or_default();
         let task = || self.project.task(&info.module, info.location.as_deref());
-        if finished.no_log {
-            self.no_log_tasks.borrow_mut().extend(info.location.clone());
-        }
         if finished.status == Status::Undetermined {
             self.with_task(&finished.host, &info.name, task(), |task| {
                 task.undetermined = true;
@@ -198,8 +186,8 @@ impl Recorder {
     }
 }
 
-pub(super) fn task_of(project: &Project, write: &PveWrite) -> String {
-    match &write.origin {
+pub(super) fn task_of(project: &Project, origin: Option<&TaskOrigin>) -> String {
+    match origin {
         Some(origin) => project.task(&origin.module, origin.location.as_deref()),
         None => String::new(),
     }
@@ -285,9 +273,16 @@ impl Guard for Recorder {
         }
     }
 
-    fn choose_node(&self, guest: &str, _fitting: &[NodeName], best: NodeName) -> NodeName {
+    fn choose_node(
+        &self,
+        origin: Option<&TaskOrigin>,
+        guest: &str,
+        _fitting: &[NodeName],
+        best: NodeName,
+    ) -> NodeName {
         let mut placements = self.placements.borrow_mut();
-        placements.insert(guest.to_owned(), best.to_string());
+        let nodes = placements.entry(guest.to_owned()).or_default();
+        nodes.insert(task_of(&self.project, origin), best.to_string());
         best
     }
 }

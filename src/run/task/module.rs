@@ -130,15 +130,6 @@ fn render_request(
     })
 }
 
-/// The arguments of PVE modules that hold cloud-init data, which no output shows.
-const CLOUD_INIT_ARGUMENTS: [&str; 5] = [
-    "user_data",
-    "vendor_data",
-    "network_data",
-    "meta_data",
-    "content",
-];
-
 async fn execute(
     call: &TaskCall,
     request: Request,
@@ -157,14 +148,6 @@ async fn execute(
         && let Some(outcome) = call.engine().jobs.status(&args)
     {
         return Ok(outcome);
-    }
-    if let Some(all) = &call.engine().options.cloud_init_data
-        && spec.kind == Kind::Pve
-    {
-        let data = CLOUD_INIT_ARGUMENTS
-            .iter()
-            .filter_map(|name| args.get(*name));
-        all.borrow_mut().extend(data.map(ToString::to_string));
     }
     let module_context = Rc::new(
         ModuleContext::new(iteration, &call.task.context, Some(call.reporter.clone()))

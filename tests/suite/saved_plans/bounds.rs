@@ -181,3 +181,26 @@ fn a_token_that_only_reads_can_make_the_plan_for_another() {
     apply(&lab, "").success();
     assert!(lab.guest(101).running && lab.value(101, "cores") == "3");
 }
+
+#[test]
+fn a_disk_whose_name_only_the_run_can_tell_is_destroyed_as_planned() {
+    let lab = saved(
+        "- pve_storage: {name: nas, type: nfs, server: 192.0.2.50, export: /srv, content: [images]}\n\
+         - vm_disk: {disk: scsi1, storage: nas, size: 4G}\n\
+         - vm_disk: {disk: scsi1, state: absent}",
+    );
+    assert!(lab.project.read("plan.json").contains("(undetermined #"));
+    apply(&lab, "").success().says("changed=3");
+    assert_eq!(lab.value(101, "scsi1"), "");
+}
+
+#[test]
+fn a_guest_that_is_placed_twice_gets_the_planned_node_each_time() {
+    let local = "{vmid: 300, name: local, node: pve2, config: {template: 1, scsi0: 'local-lvm:1'}}";
+    let lab =
+        Lab::new(&format!("guests: [{local}]")).hosts("web1: {pve_vmid: 101, pve_node: auto}");
+    lab.play("- vm_clone: {template: debian-12}\n- vm_destroy:\n- vm_clone: {template: local, full: false}");
+    save(&lab, "").says("on pve1").says("on pve2");
+    apply(&lab, "").success().says("changed=3");
+    assert_eq!(lab.guest(101).node, "pve2");
+}

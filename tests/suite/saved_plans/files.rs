@@ -105,14 +105,20 @@ fn apply_takes_no_flag_that_would_change_the_run() {
 }
 
 #[test]
-fn an_extra_variable_that_ends_up_in_cloud_init_data_is_not_saved() {
+fn an_extra_variable_is_saved_only_if_the_plan_shows_its_value_anyway() {
     let lab = Lab::new("");
-    lab.project
-        .write("data.j2", "#cloud-config\nruncmd: ['join {{ mesh }}']\n");
     lab.play(
-        "- vm: {template: '{{ image }}', vendor_data: \"{{ lookup('template', 'data.j2') }}\"}",
+        "- vm:\n    template: '{{ image }}'\n    memory: '{{ size }}'\n    onboot: '{{ always }}'\n    \
+             vendor_data: {runcmd: ['join {{ mesh | b64encode }} {{ pin }}']}\n\
+         - {command: 'true {{ db.pw }}', delegate_to: localhost}",
     );
-    save(&lab, "-e mesh=k-9Zk1 -e image=debian-12").says("the -e with mesh may hold a secret");
-    assert!(!lab.project.read("plan.json").contains("k-9Zk1"));
-    apply(&lab, "-e mesh=k-9Zk1").success();
+    let unseen = r#"-e mesh=k-9Zk1 -e pin=Zq -e '{"db": {"pw": "hunter2"}}'"#;
+    let shown = "-e image=debian-12 -e size=4G -e always=yes";
+    save(&lab, &format!("{unseen} {shown}")).says("the -e with mesh may hold a secret");
+    let text = lab.project.read("plan.json");
+    for secret in ["k-9Zk1", "Zq", "hunter2"] {
+        assert!(!text.contains(secret), "{secret} is in {text}");
+    }
+    apply(&lab, unseen).success();
+    assert_eq!(lab.value(101, "memory"), "4096");
 }

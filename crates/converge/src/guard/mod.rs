@@ -36,7 +36,13 @@ pub trait Guard {
     fn note_guest(&self, _cluster: &str, _vmid: Vmid, _name: &str) {}
 
     /// Which of the `fitting` nodes a guest with `node: auto` goes to. `best` is pvbook's own choice.
-    fn choose_node(&self, _guest: &str, _fitting: &[NodeName], best: NodeName) -> NodeName {
+    fn choose_node(
+        &self,
+        _origin: Option<&TaskOrigin>,
+        _guest: &str,
+        _fitting: &[NodeName],
+        best: NodeName,
+    ) -> NodeName {
         best
     }
 }

@@ -226,7 +226,7 @@ fn of_firewall(effect: &FirewallEffect) -> Operation {
 fn lost_disks(guest: &Guest, losses: &[&Diff]) -> Vec<Operation> {
     let mut operations = Vec::new();
     for before in losses.iter().filter_map(|diff| diff.before.as_deref()) {
-        let volid = before.split([',', ' ']).next().unwrap_or_default();
+        let volid = before.split(',').next().unwrap_or_default();
         if volid.contains(':') && volume::owner_of(volid).is_some() {
             operations
                 .push(Operation::on_guest(Action::DestroyVolume, guest.vmid).with_target(volid));
