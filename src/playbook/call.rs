@@ -145,9 +145,6 @@ impl Walk<'_> {
             .find(|(known, _)| *known == name)
             .map(|(_, meta)| *meta)
         {
-            Some(Meta::FlushHandlers) if self.in_handlers => {
-                Diagnostic::new("a handler cannot flush handlers")
-            }
             Some(Meta::EndRole) if context.role.is_none() || self.in_handlers => {
                 Diagnostic::new("`end_role` works only among a role's tasks")
             }

@@ -25,6 +25,7 @@ mod paths;
 mod play;
 mod role;
 mod role_files;
+mod role_names;
 mod tags;
 mod task;
 mod tree;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::keywords::{self, ROLE};
 use super::order::ORDER_KEYWORDS;
+use super::role_names::own_collection;
 use super::walk::{Fields, Walk};
 use super::{Action, ArgumentSpec, Block, Context, Item, Order, Role, Target, Task, vars};
 use crate::source::{self, Diagnostic, Span};
@@ -393,15 +394,4 @@ impl Walk<'_> {
             ..task
         })))
     }
-}
-
-/// `namespace.name`, for a role inside a collection.
-fn own_collection(role: &Path) -> Option<Arc<str>> {
-    let mut names = role.iter().rev().skip(2).map(|part| part.to_string_lossy());
-    let name = names.next()?;
-    let namespace = names.next()?;
-    if names.next()? != "ansible_collections" {
-        return None;
-    }
-    Some(format!("{namespace}.{name}").into())
 }

@@ -377,11 +377,10 @@ impl<'a> Walk<'a> {
         let path = |path: &Path| Var::Data(Value::from(path.display().to_string()));
         let mut magic = Vars::from_iter([("playbook_dir".into(), path(&self.dir))]);
         if let Some(role) = role {
-            magic.insert("role_path".into(), path(&role.path));
-            magic.insert(
-                "role_name".into(),
-                Var::Data(Value::from(role.name.to_string())),
-            );
+            for name in Role::VARIABLES {
+                let value = role.variable(name);
+                magic.extend(value.map(|value| (name.into(), Var::Data(value))));
+            }
         }
         let layers = (roles.iter().map(|role| &*role.exported_defaults))
             .chain(role.map(|role| &*role.defaults))

@@ -417,7 +417,11 @@ fn function(call: &mut Call) -> Res {
         .map_err(|error| fault(&error))
 }
 
+/// Counts one piece of output. As in Ansible, `None` is no piece, so `{{ list.append(x) }}{{ list }}` is still a list.
 fn piece(value: &Value) -> Res<()> {
+    if value.is_none() {
+        return Ok(());
+    }
     frame(|frame| {
         frame.pieces += 1;
         frame.first.get_or_insert_with(|| value.clone());

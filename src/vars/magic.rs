@@ -21,14 +21,6 @@ const OF_PLAY: [&str; 10] = [
     "role_names",
 ];
 
-const OF_ROLE: [&str; 5] = [
-    "ansible_parent_role_names",
-    "ansible_parent_role_paths",
-    "ansible_role_name",
-    "role_name",
-    "role_path",
-];
-
 fn path(path: &Path) -> Value {
     Value::from(path.to_string_lossy().into_owned())
 }
@@ -52,7 +44,9 @@ impl View {
             _ if OF_PLAY.contains(&name) => {
                 self.play.as_ref().and_then(|play| self.of_play(play, name))
             }
-            _ if OF_ROLE.contains(&name) => self.role().and_then(|role| of_role(role, name)),
+            _ if Role::VARIABLES.contains(&name) => {
+                self.role().and_then(|role| role.variable(name))
+            }
             _ => match self.run.settings.get(name) {
                 Some(Var::Data(value)) => Some(value.clone()),
                 _ => None,
@@ -64,7 +58,7 @@ impl View {
         let fixed = inventory::MAGIC
             .into_iter()
             .chain(OF_PLAY)
-            .chain(OF_ROLE)
+            .chain(Role::VARIABLES)
             .chain(["ansible_facts", "playbook_dir"]);
         let defined = fixed.filter(|name| {
             self.magic(name).is_some() || (*name == "ansible_facts" && self.host.is_some())
@@ -156,18 +150,5 @@ impl View {
             )
         };
         cached.get_or_insert_with(make).1.clone()
-    }
-}
-
-fn of_role(role: &Role, name: &str) -> Option<Value> {
-    match name {
-        "role_name" => role.name.rsplit('.').next().map(Value::from),
-        "ansible_role_name" => Some(role.name.clone().into()),
-        "role_path" => Some(path(&role.path)),
-        _ if role.parents.is_empty() => None,
-        "ansible_parent_role_names" => Some(list(
-            role.parents.iter().map(|(name, _)| name.clone().into()),
-        )),
-        _ => Some(list(role.parents.iter().map(|(_, folder)| path(folder)))),
     }
 }

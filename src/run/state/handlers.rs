@@ -21,10 +21,21 @@ pub struct Handlers {
 struct Handler {
     /// The number of the first handler of the same file.
     list: usize,
-    /// Bare, and with its role's name.
+    /// Each name and topic is here with its role's name before it, and then bare.
     names: Vec<String>,
     topics: Vec<String>,
     part: Part,
+}
+
+/// What a notification may call a handler's name or topic.
+fn spellings(handler: &Task, bare: String) -> Vec<String> {
+    let mut spellings = Vec::new();
+    if let Some(role) = &handler.context.role {
+        spellings.push(format!("{} : {bare}", role.full_name()));
+        spellings.push(format!("{} : {bare}", role.short_name()));
+    }
+    spellings.push(bare);
+    spellings
 }
 
 /// How sure it is that a task changed something.
@@ -54,13 +65,14 @@ impl Handlers {
                 list,
                 names: name
                     .into_iter()
-                    .flat_map(|name| [task.titled(&name), name])
+                    .flat_map(|name| spellings(task, name))
                     .collect(),
                 topics: task
                     .listen
                     .iter()
                     .filter_map(|topic| eval.texts(topic).ok())
                     .flatten()
+                    .flat_map(|topic| spellings(task, topic))
                     .collect(),
                 part: Part {
                     key: number.to_string().into(),

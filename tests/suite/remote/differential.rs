@@ -301,6 +301,6 @@ fn commands_and_downloads_agree_with_ansible() {
     compare(
         include_str!("cases/commands.txt"),
         shared,
-        "mkdir t z s dl; cp ../files/p.tgz .; echo 'state: up' >log",
+        "mkdir -p t z s dl releases/1; ln -s releases/1 current; cp ../files/p.tgz .; echo 'state: up' >log",
     );
 }

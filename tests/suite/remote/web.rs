@@ -42,6 +42,9 @@ fn serve(mut stream: TcpStream) -> std::io::Result<()> {
     let request: Vec<_> = head
         .first()
         .map_or(vec![], |line| line.split(' ').collect());
+    if request.get(1) == Some(&"/gzipped") {
+        return serve_gzipped(stream, request[0] == "HEAD");
+    }
     let (status, extra, body) = match request.get(1).copied().unwrap_or_default() {
         "/cached" if header("if-modified-since").is_some() => {
             ("304 Not Modified", "", String::new())
@@ -83,6 +86,18 @@ fn serve(mut stream: TcpStream) -> std::io::Result<()> {
         "HTTP/1.1 {status}\r\n{extra}Content-Length: {}\r\nConnection: close\r\n\r\n{body}",
         body.len()
     )
+}
+
+/// Sends `{"a": 1}` gzipped, whether or not the client asked for that.
+fn serve_gzipped(mut stream: TcpStream, head_only: bool) -> std::io::Result<()> {
+    let body = b"\x1f\x8b\x08\x00\x00\x00\x00\x00\x02\x03\xab\x56\x4a\x54\xb2\x52\x30\xac\x05\x00\x97\x8e\xa1\xfb\x08\x00\x00\x00";
+    write!(
+        stream,
+        "HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nContent-Encoding: gzip\r\n\
+         Content-Length: {}\r\nConnection: close\r\n\r\n",
+        body.len()
+    )?;
+    stream.write_all(if head_only { b"" } else { body })
 }
 
 const PAYLOAD_SHA256: &str = "d4e4877bac978b7952f0d544fc52ebff5411d351d129f1f056fa43f11da9af2b";

@@ -22,13 +22,18 @@ const SAME: &str = "all_ipv4_addresses all_ipv6_addresses apparmor architecture 
     env/HOME fips fqdn hostname kernel kernel_version lo/ipv4 lo/type local lsb machine machine_id memtotal_mb mounts \
     nodename os_family pkg_mgr processor processor_cores processor_count processor_nproc processor_threads_per_core \
     processor_vcpus product_name real_group_id ssh_host_key_ed25519_public swaptotal_mb system system_vendor \
-    date_time/tz date_time/tz_offset user_dir user_gecos user_gid user_id user_shell user_uid userspace_bits";
+    date_time/tz date_time/tz_offset user_dir user_gecos user_gid user_id user_shell user_uid userspace_bits \
+    python python_version virtualization_type virtualization_role";
 
 #[test]
 #[ignore = "needs root, Ansible and the system's tools"]
 fn setup_gives_what_ansible_gives() {
     let play = "[{hosts: box, gather_facts: false, tasks: [{name: facts, setup: }]}]";
     let project = root::project(NETWORK).with("site.yml", play);
+    let in_container = project
+        .read("sandbox")
+        .replace("export HOME", "export container=oci HOME");
+    let project = project.with_script("sandbox", &in_container);
     let theirs = project
         .ansible_playbook("-i hosts site.yml")
         .success()

@@ -12,7 +12,7 @@ use crate::host::files::split;
 
 pub(super) static SPEC: Spec = Spec::host::<Command>("command")
     .free_form("cmd")
-    .refuses(&[("warn", "Ansible has dropped it too; remove it"), ("executable", "use the shell module")])
+    .refuses(&[("warn", "Ansible has dropped it too; remove it")])
     .example("- command: k3s kubectl get nodes\n  changed_when: false\n- command:\n    argv: [tar, xf, app.tar]\n    chdir: /opt\n    creates: app\n")
     .returns(RETURNS);
 
@@ -26,6 +26,8 @@ pub(super) struct Command {
     /// Expand `~` and `$NAME` in the arguments.
     #[serde(default = "yes")]
     expand_argument_vars: bool,
+    /// As in Ansible, this only earns a warning, because no shell is started. Use `shell` to choose one.
+    executable: Option<String>,
     #[serde(flatten)]
     guards: Guards,
     #[serde(flatten)]
@@ -78,6 +80,12 @@ impl Module for Command {
     }
 
     fn plan(&self, skip_reason: Self::Observed) -> Result<Plan> {
-        Ok(self.run()?.plan(skip_reason))
+        let unused = self.executable.as_ref().map(|shell| {
+            format!(
+                "`command` starts no shell, so {shell} is not used; the `shell` module would use it"
+            )
+        });
+        let plan = self.run()?.plan(skip_reason);
+        Ok(plan.map_report(|report| report.warn_all(unused)))
     }
 }

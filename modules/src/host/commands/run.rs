@@ -54,7 +54,7 @@ impl Guards {
         given.filter(|(path, _)| !path.is_empty())
     }
 
-    /// Shell text that enters `chdir`.
+    /// Shell text that enters `chdir`. Links are resolved, so that `$PWD` and `..` mean the real directory.
     pub fn enter(&self) -> String {
         self.enter_or(&format!("printf '{NO_DIRECTORY}' >&2; exit 1"))
     }
@@ -63,7 +63,7 @@ impl Guards {
         match self.chdir.as_deref() {
             None | Some("") => String::new(),
             Some(directory) => format!(
-                "cd {} 2>/dev/null || {{ {on_failure}; }}\n",
+                "cd -P {} 2>/dev/null || {{ {on_failure}; }}\n",
                 expand_path(directory)
             ),
         }

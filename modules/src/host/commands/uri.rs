@@ -153,7 +153,7 @@ impl Uri {
             None
         };
         match (self.method().as_str(), &data) {
-            ("HEAD", _) => request.argument("--head"),
+            ("HEAD", _) => request.head_only(),
             ("POST", None) => request.argument("--data-binary ''"),
             ("GET", None) | ("POST", _) => {}
             (method, _) => request.set("request", method),

@@ -43,7 +43,7 @@ pub(super) const COLLECTORS: &[Collector] = &[
             "virtualization_tech_host",
         ],
         minimal: false,
-        files: "/proc/cpuinfo /proc/modules /run/systemd/container /sys/class/dmi/id/[bcps][hiory]*_*",
+        files: "/proc/1/cgroup /proc/cpuinfo /proc/modules /run/systemd/container /sys/class/dmi/id/[bcps][hiory]*_*",
         script: r#"pv_field container; tr '\0' '\n' </proc/1/environ | sed -n 's/^container=//p'
         for f in /.dockerenv /run/.containerenv /dev/kvm /proc/xen; do [ ! -e $f ] || pv_field $f; done"#,
         read: virtualization,
@@ -284,18 +284,42 @@ fn storage(raw: &RawFacts) -> Json {
     json!({"devices": devices, "mounts": raw.text("/proc/mounts").lines().filter_map(mount).collect::<Json>()})
 }
 
+/// The kinds of container that the target shows signs of, in the order in which Ansible trusts those signs.
+fn container_kinds(raw: &RawFacts) -> Vec<&str> {
+    let cgroups = raw.text("/proc/1/cgroup");
+    let declared = raw.answer.get("container");
+    let told_by_systemd = raw.text("/run/systemd/container");
+    let signs = [
+        (
+            "docker",
+            cgroups.contains("/docker/") || cgroups.contains("/docker-"),
+        ),
+        (
+            "lxc",
+            cgroups.contains("/lxc/") || cgroups.contains("/machine.slice/machine-lxc"),
+        ),
+        (
+            "containerd",
+            cgroups.contains("/system.slice/containerd.service"),
+        ),
+        ("lxc", declared.starts_with("lxc")),
+        ("podman", declared.starts_with("podman")),
+        ("container", !declared.is_empty()),
+        (told_by_systemd, !told_by_systemd.is_empty()),
+        ("docker", raw.answer.has("/.dockerenv")),
+        // Only root can read the environment of process 1.
+        (
+            "podman",
+            raw.answer.has("/run/.containerenv") && declared.is_empty(),
+        ),
+    ];
+    let seen = signs.into_iter().filter(|(_, is_seen)| *is_seen);
+    seen.map(|(kind, _)| kind).collect()
+}
+
 fn virtualization(raw: &RawFacts) -> Json {
     let observed = |path| raw.answer.has(path);
-    let declared = raw.answer.get("container");
-    let container = match raw
-        .file("/run/systemd/container")
-        .or(declared.lines().next())
-    {
-        Some(name) => Some(name),
-        None if observed("/.dockerenv") => Some("docker"),
-        None if observed("/run/.containerenv") => Some("podman"),
-        None => None,
-    };
+    let containers = container_kinds(raw);
     let maker = format!("{} {}", dmi(raw, "sys_vendor"), dmi(raw, "product_name"));
     let signs = [
         ("QEMU", "kvm"),
@@ -321,14 +345,15 @@ fn virtualization(raw: &RawFacts) -> Json {
             .text("/proc/modules")
             .lines()
             .any(|line| line.starts_with("kvm "));
-    let (kind, role) = match container.or(hypervisor) {
+    let (kind, role) = match containers.first().copied().or(hypervisor) {
         Some(kind) => (kind, "guest"),
         None if hosts => ("kvm", "host"),
         None => ("NA", "NA"),
     };
     let mut guest_of = BTreeSet::from_iter(hypervisor);
-    if let Some(name) = container {
-        guest_of.extend([name, "container"]);
+    if !containers.is_empty() {
+        guest_of.extend(containers);
+        guest_of.insert("container");
     }
     let host_of: &[&str] = if hosts { &["kvm"] } else { &[] };
     json!({

@@ -6,6 +6,7 @@ mod hardware;
 mod network;
 mod package_facts;
 mod platform;
+mod python;
 mod raw;
 mod service_facts;
 mod setup;

@@ -3,7 +3,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::raw::{Collector, RawFacts, entries};
-use super::{PACKAGE_MANAGER, SERVICE_MANAGER, distribution, hardware, network, platform};
+use super::{PACKAGE_MANAGER, SERVICE_MANAGER, distribution, hardware, network, platform, python};
 use crate::host::admin::{Answer, script};
 use crate::host::files::{Fields, expand_path};
 
@@ -39,6 +39,7 @@ struct Setup {
 static COLLECTORS: &[&[Collector]] = &[
     distribution::COLLECTORS,
     platform::COLLECTORS,
+    python::COLLECTORS,
     hardware::COLLECTORS,
     network::COLLECTORS,
 ];
@@ -51,8 +52,6 @@ const UNGATHERED: &[&str] = &[
     "iscsi",
     "nvme",
     "ohai",
-    "python",
-    "python_version",
     "system_capabilities",
     "system_capabilities_enforced",
     "systemd",
@@ -142,10 +141,11 @@ impl Module for Setup {
         files.sort_unstable();
         files.dedup();
         let text = format!(
-            "exec 2>/dev/null; pv_facts={}\n{PACKAGE_MANAGER}{SERVICE_MANAGER}\
+            "exec 2>/dev/null; pv_facts={}; pv_python={}\n{PACKAGE_MANAGER}{SERVICE_MANAGER}\
              pv_timed() {{ if pv_has timeout; then timeout {} \"$@\"; else \"$@\"; fi; }}\n\
              pv_field files; grep -Hs '' /dev/null {}\n{}",
             expand_path(self.fact_path.as_deref().unwrap_or("/etc/ansible/facts.d")),
+            python::interpreter(observer)?,
             self.gather_timeout.unwrap_or(10),
             files.join(" "),
             self.chosen()

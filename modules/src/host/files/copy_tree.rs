@@ -157,7 +157,7 @@ impl Tree {
         destination: &Destination,
     ) -> Result<Self> {
         let script = Script::new(format!(
-            "cd {} && {}",
+            "cd -P {} && {}",
             root.word(),
             list_command("item", ".", follow)
         ));

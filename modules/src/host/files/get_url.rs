@@ -146,10 +146,24 @@ impl GetUrl {
         Ok(Some(sum.to_ascii_lowercase()))
     }
 
+    /// In check mode, finds out whether the download would work, without making it.
+    async fn check_link(&self, observer: &Observer) -> Result<()> {
+        let mut request = self.client.request(10);
+        request.head_only();
+        let (response, _) = self.query(observer, &request, "").await?;
+        // A signed URL, and some servers, refuse HEAD and still serve GET.
+        if response.is_success() || matches!(response.status, Some(403 | 405 | 501)) {
+            return Ok(());
+        }
+        // An earlier task may be what starts the server or publishes the file.
+        let error = refused(&response, &self.client.shown_url());
+        Err(Error::undetermined(error.to_string()))
+    }
+
     /// The name that the server gives the file, asked for with one byte of it.
     async fn served_name(&self, observer: &Observer) -> Result<String> {
         let mut request = self.client.request(10);
-        request.hint("range", "0-0");
+        request.first_byte_only();
         let (response, _) = self.query(observer, &request, "").await?;
         let offered = response
             .headers
@@ -231,6 +245,9 @@ impl Module for GetUrl {
                 }
             }
         };
+        if observer.check_mode() && matches!(freshness, Freshness::Outdated) {
+            self.check_link(observer).await?;
+        }
         Ok(Observed {
             file,
             expected,

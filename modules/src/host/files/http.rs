@@ -21,6 +21,12 @@ pub(crate) const REFUSED: &[(&str, &str)] = &[
     ("attributes", "run chattr with the command module"),
 ];
 
+/// Unpacks the body if the last of the replies says that it is gzipped. A damaged body fails the request.
+const GUNZIP: &str = r#"if [ $pv_rc = 0 ] && [ -s "$pv_body" ] &&
+grep -iE '^(HTTP|content-encoding:)' "$pv_tmp/head" | tail -n 1 | grep -qiE ': *gzip[[:space:]]*$'; then
+gzip -dc <"$pv_body" >"$pv_tmp/plain" 2>"$pv_tmp/error"; pv_rc=$?; mv "$pv_tmp/plain" "$pv_body"; fi
+"#;
+
 /// The arguments that `uri` and `get_url` share.
 #[derive(Clone, Deserialize, JsonSchema)]
 pub(crate) struct Client {
@@ -60,7 +66,7 @@ pub(crate) struct Client {
     /// Use the credentials in `~/.netrc`.
     #[serde(default = "yes")]
     use_netrc: bool,
-    /// Undo a Content-Encoding that `headers` asked for.
+    /// Unpack a reply with `Content-Encoding: gzip`, or with an encoding that `headers` asked for.
     #[serde(default = "yes")]
     decompress: bool,
 }
@@ -73,6 +79,9 @@ pub(crate) struct Request<'a> {
     timeout: u32,
     /// `wget` can do as well.
     plain: bool,
+    /// The body is unpacked if the server sends it gzipped without being asked to, as object stores do.
+    gunzips: bool,
+    head_only: bool,
 }
 
 impl Client {
@@ -137,6 +146,8 @@ impl Client {
             arguments: String::new(),
             timeout,
             plain: true,
+            gunzips: self.decompress && !self.has_header("Accept-Encoding"),
+            head_only: false,
         };
         request.hint("url", &self.url);
         request.hint(
@@ -219,6 +230,19 @@ impl Request<'_> {
             .push_str(&format!("{name} = \"{value}\"\n"));
     }
 
+    /// Makes this a HEAD request.
+    pub fn head_only(&mut self) {
+        self.configuration.push_str("head\n");
+        self.head_only = true;
+        self.gunzips = false;
+    }
+
+    /// Asks for only the first byte of the body.
+    pub fn first_byte_only(&mut self) {
+        self.hint("range", "0-0");
+        self.gunzips = false;
+    }
+
     pub fn set(&mut self, name: &str, value: &str) {
         self.hint(name, value);
         self.plain = false;
@@ -241,7 +265,11 @@ impl Request<'_> {
             arguments,
             timeout,
             plain,
+            gunzips,
+            head_only,
         } = self;
+        let spider = if *head_only { " --spider" } else { "" };
+        let gunzip = if *gunzips { GUNZIP } else { "" };
         let insecure = if client.validate_certs {
             ""
         } else {
@@ -251,7 +279,7 @@ impl Request<'_> {
             format!(
                 "elif command -v wget >/dev/null; then\n\
                  case $(wget --help 2>&1) in *-T*) t='-T {timeout}';; *) t=;; esac\n\
-                 wget -q -S $t{insecure} -O \"$pv_body\" {} 2>\"$pv_tmp/error\"; pv_rc=$?\n\
+                 wget -q -S $t{insecure}{spider} -O \"$pv_body\" {} 2>\"$pv_tmp/error\"; pv_rc=$?\n\
                  sed -n 's/^  //p' \"$pv_tmp/error\" >\"$pv_tmp/head\"\n",
                 quote(&client.url)
             )
@@ -269,7 +297,7 @@ impl Request<'_> {
              -w '%{{url_effective}}' 2>\"$pv_tmp/error\"; pv_rc=$?\n\
              {wget}else echo 'this request needs curl on the target' >&2; exit 1; fi\n\
              pv_code=$(sed -n 's/^HTTP[^ ]* \\([0-9]*\\).*/\\1/p' \"$pv_tmp/head\" | tail -n 1) pv_ok=\n\
-             pv_field head; cat \"$pv_tmp/head\"\n\
+             {gunzip}pv_field head; cat \"$pv_tmp/head\"\n\
              if [ $pv_rc != 0 ]; then pv_field error \"status $pv_rc: \"; cat \"$pv_tmp/error\"\n\
              else case $pv_code in 2??|'') pv_ok=1;; esac; fi\n",
             quote(configuration)

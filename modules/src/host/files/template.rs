@@ -22,6 +22,9 @@ struct Template {
     /// The file's encoding, such as `windows-1252` or `utf-16`. The default is `utf-8`, and `utf-8-sig` adds
     /// a byte-order mark.
     output_encoding: Option<String>,
+    /// Only `false` is supported: a template is always on the control machine.
+    #[serde(default)]
+    remote_src: bool,
     #[serde(flatten)]
     syntax: Syntax,
     #[serde(flatten)]
@@ -68,6 +71,10 @@ impl Module for Template {
     type Observed = (File, Payload);
 
     fn check(&self) -> Result<()> {
+        if self.remote_src {
+            let error = Error::invalid("a template cannot be on the target");
+            return Err(error.help("`fetch` it first").at("remote_src"));
+        }
         if !matches!(self.newline().as_deref(), None | Some("\n" | "\r" | "\r\n")) {
             return Err(Error::invalid(r"newline_sequence must be \n, \r or \r\n"));
         }

@@ -113,7 +113,7 @@ async fn run_on_paths<'a>(
         return Ok(Fields::default());
     }
     let text = format!(
-        "cd {} || exit; pv_field output; xargs -0 {command}; true",
+        "cd -P {} || exit; pv_field output; xargs -0 {command}; true",
         dest.word()
     );
     Fields::read(observer, Script::new(text).stdin(input)).await

@@ -135,7 +135,7 @@ impl Pip {
             _ => "python3 -m pip".to_owned(),
         };
         format!(
-            "export PIP_DISABLE_PIP_VERSION_CHECK=1 PIP_NO_INPUT=1{}\n{}cd {} || exit\nv={}; py_pip() {{ {program} \"$@\"; }}\n",
+            "export PIP_DISABLE_PIP_VERSION_CHECK=1 PIP_NO_INPUT=1{}\n{}cd -P {} || exit\nv={}; py_pip() {{ {program} \"$@\"; }}\n",
             flags(&[("PIP_BREAK_SYSTEM_PACKAGES=1", self.break_system_packages)]),
             self.umask
                 .as_ref()

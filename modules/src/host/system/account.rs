@@ -4,10 +4,14 @@ use pvbook_converge::{Error, Result, Step};
 
 use crate::host::admin::{Answer, check_name, script};
 
-pub(super) const LOCAL: (&str, &str) = (
-    "local",
-    "libuser's tools are not used; leave it out to use useradd's",
-);
+pub(super) fn refuse_local(local: bool) -> Result<()> {
+    if local {
+        let error =
+            Error::invalid("`local: true` is not supported, as libuser's tools are not used");
+        return Err(error.help("leave it out to use useradd's").at("local"));
+    }
+    Ok(())
+}
 
 /// Defines `pv_entry DATABASE KEY`, and reports whether there are only BusyBox's account tools.
 pub(super) const LOOKUP: &str = r#"pv_entry() {

@@ -3,14 +3,11 @@ use pvbook_remote::quote;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::account::{
-    self, LOCAL, LOOKUP, Numbering, check_account_name, needs_shadow, rewrite_field,
-};
+use super::account::{self, LOOKUP, Numbering, check_account_name, needs_shadow, rewrite_field};
 use crate::arguments::Presence;
 use crate::host::admin::{Answer, PlannedSteps, flags, option, query, transition};
 
 pub(super) static SPEC: Spec = Spec::host::<Group>("group")
-    .refuses(&[LOCAL])
     .example("- group:\n    name: docker\n    system: true\n")
     .returns(&[
         ("name", "The group."),
@@ -42,6 +39,9 @@ struct Group {
     gid_min: Option<u32>,
     /// The highest number to choose for a new group.
     gid_max: Option<u32>,
+    /// Only `false` is supported.
+    #[serde(default)]
+    local: bool,
 }
 
 impl Group {
@@ -87,6 +87,7 @@ impl Module for Group {
     type Observed = Answer;
 
     fn check(&self) -> Result<()> {
+        account::refuse_local(self.local)?;
         if self.non_unique && self.gid.is_none() {
             return Err(Error::invalid("`non_unique` needs a `gid`").at("non_unique"));
         }

@@ -122,8 +122,10 @@ impl KnownHosts {
             .given()
             .filter_map(|text| Some((text, Line::parse(text)?)))
         {
+            // A name that is hashed stays so. One in clear is replaced if the task asks for a hash.
             let as_good = |old: &Line<'_>| {
-                old.same_key(&new) && (old.is_hashed() || new.is_hashed() || old.hosts == new.hosts)
+                old.same_key(&new)
+                    && (old.is_hashed() || (old.hosts == new.hosts && !self.hash_host))
             };
             if !self.state.wanted() {
                 lines.retain(|line| !is(line, &|old| old.same_key(&new)));

@@ -1,9 +1,9 @@
-use pvbook_converge::{Module, Observer, Plan, Report, Result, Spec};
+use pvbook_converge::{Error, Module, Observer, Plan, Report, Result, Spec};
 use pvbook_remote::quote;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::systemd::{State, Systemd};
+use super::systemd::Systemd;
 use crate::arguments::refuse_arguments;
 use crate::host::admin::{Answer, PlannedSteps, check_file_name, query, script, transition, words};
 use crate::host::facts::SERVICE_MANAGER;
@@ -34,14 +34,12 @@ enum Manager {
 }
 
 /// Starts, stops or enables a service under systemd, OpenRC or System V init.
+///
+/// `masked`, `daemon_reload`, `daemon_reexec`, `scope`, `force` and `no_block` need systemd.
 #[derive(Deserialize, JsonSchema)]
 struct Service {
-    /// The service.
-    name: String,
-    /// `restarted` and `reloaded` always act, and start a service that is stopped.
-    state: Option<State>,
-    /// Whether it starts at boot.
-    enabled: Option<bool>,
+    #[serde(flatten)]
+    unit: Systemd,
     /// Which init system to use, in place of the one that is running.
     #[serde(default, rename = "use")]
     manager: Manager,
@@ -57,8 +55,12 @@ struct Service {
 }
 
 impl Service {
-    fn unit(&self) -> Systemd {
-        Systemd::service(&self.name, self.state, self.enabled)
+    fn name(&self) -> &str {
+        self.unit.name.as_deref().unwrap_or_default()
+    }
+
+    fn needs_systemd(&self) -> bool {
+        self.unit.argument_for_systemd_only().is_some()
     }
 
     fn runlevel(&self) -> String {
@@ -66,7 +68,7 @@ impl Service {
     }
 
     fn switch(&self, openrc: bool, enable: bool) -> String {
-        let name = quote(&self.name);
+        let name = quote(self.name());
         match (openrc, enable) {
             (true, true) => format!("rc-update add {name} {}", self.runlevel()),
             (true, false) => format!("rc-update del {name} {}", self.runlevel()),
@@ -84,23 +86,35 @@ impl Service {
 }
 
 impl Module for Service {
-    type Observed = Answer;
+    /// As for `systemd_service`.
+    type Observed = (Answer, bool);
 
     fn check(&self) -> Result<()> {
-        check_file_name("name", &self.name)?;
+        if let Some(name) = &self.unit.name {
+            check_file_name("name", name)?;
+        }
         if let Some(level) = &self.runlevel {
             check_file_name("runlevel", level)?;
         }
         split(self.arguments.as_deref().unwrap_or_default())?;
-        refuse_arguments([(
-            self.state.is_none() && self.enabled.is_none(),
-            "state",
-            "service needs `state` or `enabled`",
-        )])?;
-        self.unit().check()
+        match self.unit.argument_for_systemd_only() {
+            Some(argument) if matches!(self.manager, Manager::Openrc | Manager::Sysvinit) => {
+                return Err(Error::invalid(format!("`{argument}` needs systemd")).at(argument));
+            }
+            Some(_) => {}
+            None => refuse_arguments([(
+                self.unit.state.is_none() && self.unit.enabled.is_none(),
+                "state",
+                "service needs `state` or `enabled`",
+            )])?,
+        }
+        self.unit.check()
     }
 
-    async fn observe(&self, observer: &Observer) -> Result<Answer> {
+    async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {
+        if self.needs_systemd() {
+            return self.unit.observe(observer).await;
+        }
         let choose = match self.manager {
             Manager::Auto | Manager::Service => SERVICE_MANAGER,
             Manager::Systemd | Manager::SystemdService => "pv_init=systemd",
@@ -121,17 +135,17 @@ impl Module for Service {
              pv_field found; if {running}; then pv_field running; fi\n\
              for f in /etc/runlevels/{}/\"$n\" /etc/rc[2-5].d/S??\"$n\"; do [ ! -L \"$f\" ] || pv_field boots; done\n\
              fi",
-            quote(&self.name),
-            self.unit().probe(),
+            quote(self.name()),
+            self.unit.probe(),
             self.runlevel(),
         );
-        query(observer, &text).await
+        Ok((query(observer, &text).await?, false))
     }
 
-    fn plan(&self, answer: Answer) -> Result<Plan> {
-        let name = &self.name;
+    fn plan(&self, (answer, reload): Self::Observed) -> Result<Plan> {
+        let name = self.name();
         let init = answer.get("init");
-        if init == "systemd" {
+        if init == "systemd" || self.needs_systemd() {
             let given = [
                 ("arguments", self.arguments.is_some()),
                 ("pattern", self.pattern.is_some()),
@@ -141,21 +155,20 @@ impl Module for Service {
             let unused = given.iter().filter(|(_, given)| *given);
             let warnings =
                 unused.map(|(argument, _)| format!("`{argument}` has no effect under systemd"));
-            return self
-                .unit()
-                .decide(&answer, Report::new().warn_all(warnings));
+            let plan = self.unit.plan((answer, reload))?;
+            return Ok(plan.map_report(|report| report.warn_all(warnings)));
         }
         if !answer.has("found") {
             return Err(answer.missing(format!(
                 "Could not find the requested service {name}: no /etc/init.d/{name}"
             )));
         }
-        let mut report = Report::new().with("name", name.as_str());
+        let mut report = Report::new().with("name", name);
         let mut work = PlannedSteps::default();
         if self.runlevel.is_some() && init != "openrc" {
             report = report.warn("`runlevel` has no effect under System V init");
         }
-        if let Some(enable) = self.enabled {
+        if let Some(enable) = self.unit.enabled {
             if enable != answer.has("boots") {
                 let label = format!("{} {name}", if enable { "enable" } else { "disable" });
                 let step = answer.step(
@@ -170,7 +183,7 @@ impl Module for Service {
             }
             report = report.with("enabled", enable);
         }
-        if let Some(state) = self.state {
+        if let Some(state) = self.unit.state {
             if let Some(verb) = state.verb(answer.has("running")) {
                 let more = words(split(self.arguments.as_deref().unwrap_or_default())?);
                 // `service` gives the daemon a clean environment.

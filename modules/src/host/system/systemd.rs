@@ -67,15 +67,15 @@ enum Scope {
 }
 
 /// Starts, stops, enables or masks a systemd unit.
-#[derive(Default, Deserialize, JsonSchema)]
+#[derive(Deserialize, JsonSchema)]
 pub(super) struct Systemd {
     /// The unit. Without a suffix it is a service.
     #[schemars(extend("x-aliases" = ["service", "unit"]))]
-    name: Option<String>,
+    pub name: Option<String>,
     /// `restarted` and `reloaded` always act, and start a unit that is stopped.
-    state: Option<State>,
+    pub state: Option<State>,
     /// Whether it starts at boot.
-    enabled: Option<bool>,
+    pub enabled: Option<bool>,
     /// Whether it is barred from starting.
     masked: Option<bool>,
     /// Have systemd read its unit files first. This alone is no change.
@@ -100,13 +100,18 @@ pub(super) struct Systemd {
 const RELOAD: &str = "reload systemd";
 
 impl Systemd {
-    pub(super) fn service(name: &str, state: Option<State>, enabled: Option<bool>) -> Self {
-        Self {
-            name: Some(name.to_owned()),
-            state,
-            enabled,
-            ..Self::default()
-        }
+    /// The first argument that is given and that no other init system has.
+    pub(super) fn argument_for_systemd_only(&self) -> Option<&'static str> {
+        let arguments = [
+            ("daemon_reload", self.daemon_reload),
+            ("daemon_reexec", self.daemon_reexec),
+            ("masked", self.masked.is_some()),
+            ("scope", self.scope != Scope::System),
+            ("force", self.force),
+            ("no_block", self.no_block),
+        ];
+        let given = arguments.into_iter().find(|(_, is_given)| *is_given);
+        given.map(|(name, _)| name)
     }
 
     /// Defines `ctl`.
@@ -122,7 +127,8 @@ impl Systemd {
         format!("pv_need systemctl\n{runtime}ctl() {{ systemctl{scope} \"$@\"; }}\n")
     }
 
-    /// Of an alias, `is-enabled` says only that it is one, so the unit behind it is asked.
+    /// Of an alias, `is-enabled` says only that it is one, so the unit behind it is asked. A unit that only
+    /// enables others is `indirect` either way, and `-l` lists their links once it is enabled.
     pub(super) fn probe(&self) -> String {
         let Some(unit) = self.name.as_deref().map(quote) else {
             return String::new();
@@ -132,12 +138,14 @@ impl Systemd {
              e=$(ctl is-enabled {unit} 2>/dev/null)\n\
              if [ \"$e\" = alias ] && id=$(ctl show -p Id {unit} 2>/dev/null | grep ^Id=); then\n\
              e=$(ctl is-enabled \"${{id#Id=}}\" 2>/dev/null); fi\n\
+             if [ \"$e\" = indirect ] && ctl is-enabled -l {unit} 2>/dev/null | grep -q /; then e=enabled; fi\n\
              pv_field enabled \"$e\"\n",
             self.prelude()
         )
     }
 
-    pub(super) fn decide(&self, answer: &Answer, mut report: Report) -> Result<Plan> {
+    fn decide(&self, answer: &Answer) -> Result<Plan> {
+        let mut report = Report::new();
         let Some(name) = &self.name else {
             return Ok(report
                 .with("name", Json::Null)
@@ -304,7 +312,7 @@ impl Module for Systemd {
 
     fn plan(&self, (answer, reload): Self::Observed) -> Result<Plan> {
         if !reload {
-            return self.decide(&answer, Report::new());
+            return self.decide(&answer);
         }
         let verb = if self.daemon_reexec {
             "daemon-reexec"

@@ -25,6 +25,8 @@ pub fn debug(args: &Args, eval: &Evaluator, verbosity: u8) -> Result<Outcome, St
         }
         (Some(_), Some(_)) => return Err(Stop::failed("`debug` takes `msg` or `var`, not both")),
         (Some(var), None) => {
+            // An undefined variable is only reported, but a template that is to give its name must work.
+            eval.value(var)?;
             let value = match eval.or_stop(eval.templar().evaluate(var, &eval.scope)) {
                 Err(Stop::Undefined { problem, .. }) => {
                     format!("VARIABLE IS NOT DEFINED! ({})", problem.message).into()

@@ -15,6 +15,8 @@ steps:
   - user: {name: ann, uid: 4200, comment: "Ann 'A' $(x)", shell: /bin/bash, groups: [crew], password: $6$salt$one}
     shows: "ann:x:4200:4200:Ann 'A' $(x):/home/ann:/bin/bash"
   - {user: {name: ann, groups: ops, append: true, shell: /bin/sh}}
+  - {user: {name: ann, append: true, local: false}, expect: ok, notes: "`append` has no effect"}
+  - {group: {name: ops, local: false}, expect: ok}
   - {user: {name: ann, groups: [ops], group: crew}}
   - {user: {name: ann, groups: [nowhere]}, expect: failed, says: Group nowhere does not exist}
   - {user: {name: ann, password: $6$salt$two, update_password: on_create}, expect: ok}

@@ -13,12 +13,18 @@ prepare: |
   echo "old $*" >>/run/calls
   END
 snapshot: |
-  cat /run/calls; ls /run/active; find /etc/systemd/system -name web.service -printf '%p %l\n'; ls /etc/rc2.d | grep old
+  cat /run/calls; ls /run/active; find /etc/systemd/system \( -name web.service -o -name broken.service \) -printf '%p %l\n' | sort; ls /etc/rc2.d | grep old
 fields: [name, state, enabled, status/ActiveState, ansible_facts/services/web.service, ansible_facts/services/gone.service]
 steps:
   - {systemd_service: {name: web, state: started, enabled: true}, shows: multi-user.target.wants/web.service}
   - {systemd: {name: web, state: restarted, daemon_reload: true}, expect: once, shows: "restart web\nreloaded"}
   - {systemd: {daemon_reload: true}, expect: ok}
+  - {service: {daemon_reload: true, use: systemd}, expect: ok}
+  - {service: {name: web, state: restarted, daemon_reload: true, use: systemd}, expect: once}
+  - first: printf '[Service]\nExecStart=/bin/true\n[Install]\nAlso=broken.service\n' >/lib/systemd/system/also.service
+    systemd: {name: also, enabled: true}
+    shows: multi-user.target.wants/broken.service
+  - {systemd: {name: also, enabled: false}}
   - {service: {name: web, state: reloaded, use: systemd}, expect: once, shows: reload web}
   - {service_facts: {}, expect: ok, says: running}
   - {service: {name: web, state: stopped, enabled: false, use: systemd}}

@@ -23,6 +23,9 @@ steps:
   - known_hosts: {path: /srv/known, name: c.example.com, hash_host: true, key: c.example.com ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAD}
     shows: "AAAD\n1\n"
   - known_hosts: {path: /srv/known, name: c.example.com, state: absent}
+  - known_hosts: {path: /srv/known, name: c.example.com, key: c.example.com ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAE}
+  - known_hosts: {path: /srv/known, name: c.example.com, hash_host: true, key: c.example.com ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAE}
+    shows: "AAAE\n1\n"
   - authorized_key: {user: ann, key: ssh-rsa AAAAnew new, path: /srv/link, manage_dir: false}
     expect: failed
     says: "follow: true"

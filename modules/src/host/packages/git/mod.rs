@@ -294,7 +294,7 @@ impl Git {
                 "g clone -q -o \"$remote\"{depth}{name}{single}{reference} -- \"$repo\" \"$dest\""
             ));
         }
-        lines.push("cd \"$dest\"".into());
+        lines.push("cd -P \"$dest\"".into());
         if exists {
             lines.push(
                 "g remote set-url \"$remote\" \"$repo\" 2>/dev/null || g remote add \"$remote\" \"$repo\""

@@ -11,7 +11,7 @@ use serde::Deserialize;
 
 use self::edits::Edits;
 use self::key::UserKey;
-use super::account::{self, Account, LOCAL, LOOKUP, Numbering, check_account_name, check_field};
+use super::account::{self, Account, LOOKUP, Numbering, check_account_name, check_field};
 use crate::arguments::{Presence, yes};
 use crate::host::admin::{Answer, PlannedSteps, flags, query, script, transition, words};
 
@@ -19,7 +19,6 @@ const NOT_LINUX: &str = "it has no meaning on Linux";
 
 pub(super) static SPEC: Spec = Spec::host::<User>("user")
     .refuses(&[
-        LOCAL,
         ("seuser", "run `semanage login` with the command module"),
         ("authorization", NOT_LINUX),
         ("hidden", NOT_LINUX),
@@ -81,6 +80,9 @@ struct User {
     /// Only add to its groups.
     #[serde(default)]
     append: bool,
+    /// Only `false` is supported.
+    #[serde(default)]
+    local: bool,
     /// Its description.
     comment: Option<String>,
     /// Its home directory.
@@ -207,6 +209,9 @@ impl User {
         let mut report = Report::new()
             .with("name", self.name.as_str())
             .with("state", self.state.name());
+        if self.append && self.groups.is_none() {
+            report = report.warn("`append` has no effect without `groups`");
+        }
         if !self.state.wanted() {
             let acts = observed.made_or_removed || observed.account.is_some();
             return if acts {
@@ -252,6 +257,7 @@ impl Module for User {
     type Observed = Observed;
 
     fn check(&self) -> Result<()> {
+        account::refuse_local(self.local)?;
         check_account_name("name", &self.name)?;
         if let Some(group) = &self.group {
             check_account_name("group", group)?;
@@ -284,9 +290,6 @@ impl Module for User {
             return Err(
                 Error::invalid("`umask` must be an octal number, such as '0027'").at("umask"),
             );
-        }
-        if self.append && self.groups.is_none() {
-            return Err(Error::invalid("`append` needs `groups`").at("append"));
         }
         Ok(())
     }
