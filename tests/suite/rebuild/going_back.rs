@@ -158,3 +158,15 @@ fn a_vm_that_is_destroyed_takes_its_spare_with_it() {
         assert!(lab.vmids().is_empty() && lab.sim.state().strays().is_empty());
     }
 }
+
+#[test]
+fn a_new_disk_that_a_failed_move_has_left_between_the_vms_is_used_by_the_rerun() {
+    let lab = running("", "");
+    lab.inject("task-fails,path=/move_disk");
+    lab.apply(&task("new", ALLOW)).exits(2);
+    assert_eq!(lab.sim.state().strays().len(), 1);
+    lab.run().success();
+    assert!(lab.sim.state().strays().is_empty());
+    assert_eq!(system(&lab.guest(101)), "new-system");
+    assert!(!lab.value(101, "description").contains("incoming"));
+}

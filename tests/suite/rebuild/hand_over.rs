@@ -104,3 +104,22 @@ fn what_would_lose_a_disk_or_be_ignored_is_refused() {
     lab.sim.edit_config(102, "protection", Some("1")).unwrap();
     lab.refuses(TAKE).says("is protected");
 }
+
+#[test]
+fn a_disk_that_a_failed_move_has_left_between_the_vms_is_attached_by_the_rerun() {
+    let lab = Lab::new(
+        "guests: [{vmid: 101, name: web1, config: {scsi0: 'ceph:3'}}, \
+                  {vmid: 102, name: db, config: {scsi0: 'ceph:3', scsi1: 'ceph:7,discard=on'}}]",
+    );
+    lab.inject("task-fails,path=/move_disk");
+    lab.apply("- vm_disk: {disk: scsi1, take_from: {name: db, vmid: 102}}")
+        .exits(2);
+    assert_eq!(lab.sim.state().strays().len(), 1);
+    assert_eq!(lab.run().success().changed(), 1);
+    assert_eq!(
+        lab.value(101, "scsi1"),
+        "ceph:vm-101-disk-1,discard=on,size=7G"
+    );
+    assert_eq!(lab.value(101, "description"), "");
+    lab.settled();
+}

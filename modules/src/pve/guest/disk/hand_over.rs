@@ -1,7 +1,7 @@
-//! Taking over another VM's disk. It is one request, so the disk is never without a VM that names it.
+//! Taking over another VM's disk.
 
 use pvbook_converge::{
-    AtArgument, Change, Diff, Error, Guest, GuestKind, Plan, Report, Result, Selector, Wait,
+    AtArgument, Change, Diff, Error, Guest, GuestKind, Plan, Report, Result, Selector, Step, Wait,
 };
 use pvbook_pve::Vmid;
 use pvbook_pve::props::Props;
@@ -12,7 +12,7 @@ use super::is_unused;
 use crate::arguments::refuse_arguments;
 use crate::pve::guest::common::cloned_from::boot_disk;
 use crate::pve::guest::common::{Search, check_no_other_user, check_unprotected, wait_until_idle};
-use crate::pve::guest::drive::{Drive, Reassignment, bus};
+use crate::pve::guest::drive::{Drive, Reassignment, bus, incoming};
 use crate::pve::guest::settings::{boot, plugs_disk, staged};
 
 /// The drive options that only some buses have (qemu-server, `QemuServer/Drive.pm`).
@@ -107,9 +107,17 @@ impl Source {
         }
         let source_slot = self.disk.as_deref().unwrap_or(slot);
         let offered = source.as_ref().and_then(|source| source.get(source_slot));
+        let plan_of =
+            |step: Step| Plan::from(Change::new(Report::about(target.subject())).step(step));
+        if offered.is_none()
+            && target.get(slot).is_none()
+            && let Some(step) = incoming::recover(pve, target, slot).await?
+        {
+            return Ok(Some(plan_of(step)));
+        }
         let (source, offered) = match (&source, offered, target.get(slot)) {
             (Some(source), Some(offered), None) => (source, offered),
-            (_, None, Some(_)) => return Ok(None),
+            (_, None, Some(_)) => return Ok(incoming::conclude(target, slot)?.map(plan_of)),
             (Some(source), Some(_), Some(_)) => {
                 let problem = format!(
                     "{target} has a disk at {slot} already, and {source} still has its {source_slot}"
@@ -126,11 +134,14 @@ impl Source {
         check_options(source, &drive, slot)?;
         check_target(own, source, target, slot).await?;
 
-        let mut reassignment = Reassignment::observe(observer, pve, &drive, target, slot).await?;
+        let mut reassignment = Reassignment::observe(pve, &drive, target, slot).await?;
         if drive.size().is_none()
             && let Some(size) = drive.stored_size(pve, source).await?
         {
             reassignment.renamed.props.set("size", &size.to_string())?;
+        }
+        if let Some(step) = incoming::announce(pve, target, &reassignment.renamed).await? {
+            return Ok(Some(plan_of(step)));
         }
         let value = reassignment.renamed.props.to_string();
         let mut source_after = source.clone();

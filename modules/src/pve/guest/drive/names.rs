@@ -133,6 +133,17 @@ impl VolumeNames {
         }
     }
 
+    /// As [`VolumeNames::observe`], which asks a storage only in a plan. This asks in a run too.
+    pub async fn read(pve: &Pve<'_>, guest: &Guest, storage: &Storage) -> Result<Self> {
+        let mut names = Self::none(guest);
+        names.targets.push(Target {
+            storage: storage.clone(),
+            formats: Formats::read(pve, storage).await?,
+            volumes: volumes_of(pve, guest, storage).await?,
+        });
+        Ok(names)
+    }
+
     /// For a write that gives `guest`, as it is before that write, volumes on these storages.
     pub async fn observe(
         observer: &Observer,

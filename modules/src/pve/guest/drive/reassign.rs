@@ -2,7 +2,7 @@
 //!
 //! PVE renames the volume after its new owner, and copies nothing.
 
-use pvbook_converge::{Effect, Error, Guest, Observer, Pve, Result, Step, Storage};
+use pvbook_converge::{Effect, Error, Guest, Pve, Result, Step, Storage};
 use pvbook_pve::Request;
 
 use super::{Drive, VolumeNames};
@@ -30,18 +30,11 @@ pub(crate) struct Reassignment {
 
 impl Reassignment {
     /// For giving `drive` to `target`, which gets it at `slot`.
-    pub async fn observe(
-        observer: &Observer,
-        pve: &Pve<'_>,
-        drive: &Drive,
-        target: &Guest,
-        slot: &str,
-    ) -> Result<Self> {
+    pub async fn observe(pve: &Pve<'_>, drive: &Drive, target: &Guest, slot: &str) -> Result<Self> {
         let id = drive.storage().unwrap_or_default();
         let storage = pve.storage(&target.node, id, None).await?;
         check_can_reassign(&storage)?;
-        let storages = std::slice::from_ref(&storage);
-        let mut names = VolumeNames::observe(observer, pve, target, storages).await?;
+        let mut names = VolumeNames::read(pve, target, &storage).await?;
         let mut renamed = names.copy(Drive::new(slot, drive.props.clone()), id, None)?;
         if let Some(format) = drive.props.get("format") {
             renamed.props.set("format", format)?;

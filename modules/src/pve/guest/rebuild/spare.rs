@@ -2,6 +2,7 @@
 
 use pvbook_converge::{Error, Guest, GuestKind, Plan, Result, Step};
 use pvbook_pve::Vmid;
+use pvbook_pve::props::Props;
 
 use super::Round;
 use super::checks::EFI_DISK;
@@ -12,8 +13,8 @@ use crate::pve::guest::common::{ClonedFrom, Description, Marker, Search};
 use crate::pve::guest::destroy::spare::{SPARE_VMID, destroy, disarm, find, selector};
 use crate::pve::guest::disk::VmDisk;
 use crate::pve::guest::disk_resize::DiskResize;
-use crate::pve::guest::drive::{Drive, Format, Reassignment};
-use crate::pve::guest::settings::boot;
+use crate::pve::guest::drive::{Drive, Format, Reassignment, incoming};
+use crate::pve::guest::settings::{boot, staged};
 
 /// A spare's id is this plus its VM's. A fixed id is the same in a plan and in every run, makes a repeated request
 /// harmless, and leaves the lowest free id to the guests that get an automatic one.
@@ -44,6 +45,14 @@ impl Round<'_> {
         let mut exchanges = progress.exchanges.iter();
         let lacking = exchanges.find(|exchange| guest.get(&exchange.parking).is_none());
         let spare = find(&self.search, guest, progress.spare).await?;
+        if let (Some(spare), Some(exchange)) = (&spare, lacking)
+            && spare.get(&exchange.slot).is_none()
+            && let Some(step) =
+                incoming::recover(&self.search.pve, guest, &exchange.parking).await?
+        {
+            staged::refuse_others(&self.search.pve, guest).await?;
+            return Ok(self.change(step).into());
+        }
         match (spare, lacking.filter(|_| is_wanted)) {
             (Some(spare), Some(exchange)) if self.can_supply(&spare, exchange, &progress)? => {
                 self.take_disk(spare, exchange).await
@@ -129,18 +138,20 @@ impl Round<'_> {
         if let Some(plan @ (Plan::Change(_) | Plan::Wait(_))) = preparation {
             return Ok(plan.into_preparation(self.report()));
         }
-        let reassignment =
-            Reassignment::observe(observer, pve, &disk, guest, &exchange.parking).await?;
+        let reassignment = Reassignment::observe(pve, &disk, guest, &exchange.parking).await?;
+        let mut parked = Drive::new(&exchange.parking, Props::new(&exchange.parking));
+        parked.props.set("file", reassignment.renamed.volume())?;
+        if let Some(step) = incoming::announce(pve, guest, &parked).await? {
+            staged::refuse_others(pve, guest).await?;
+            return Ok(self.change(step).into());
+        }
         let mut spare_after = spare.clone();
         spare_after.set(slot, None);
         if let Some(order) = boot::without(&spare, slot) {
             boot::foresee(&mut spare_after, &order);
         }
         let mut after = guest.clone();
-        after.set(
-            &exchange.parking,
-            Some(reassignment.renamed.volume().to_owned()),
-        );
+        after.set(&parked.slot, Some(parked.volume().to_owned()));
         let step = reassignment.step((&spare, spare_after), (guest, after));
         Ok(self.change(step).into())
     }
