@@ -137,7 +137,7 @@ fn a_range_waits_for_the_address_of_a_container_that_is_being_unpacked() {
         "{guests}files: [{{volid: 'local:vztmpl/debian.tar.zst', content: x}}]\ndurations: {{allocate: 50}}"
     );
     let lab = Lab::start(Options {
-        time_scale: 0.04,
+        time_scale: 0.1,
         ..Lab::options(&cluster)
     });
     lab.play(
@@ -147,8 +147,9 @@ fn a_range_waits_for_the_address_of_a_container_that_is_being_unpacked() {
     let killed = lab.command("run", "").spawn();
     eventually("the create", || lab.sim.state().guests.contains_key(&160));
     killed.kill();
-    lab.apply(&format!("- vm_config: {{ipconfig0: {{ip: {RANGE}}}}}"))
-        .success();
+    lab.play(&format!("- vm_config: {{ipconfig0: {{ip: {RANGE}}}}}"));
+    lab.plan("").success().says("is being made");
+    lab.run().success();
     assert!(lab.value(160, "net0").contains("ip=192.0.2.100/24"));
     assert_eq!(host_numbers(&lab, [101]), [101]);
 }

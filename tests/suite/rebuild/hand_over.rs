@@ -115,6 +115,16 @@ fn a_disk_that_a_failed_move_has_left_between_the_vms_is_attached_by_the_rerun()
     lab.apply("- vm_disk: {disk: scsi1, take_from: {name: db, vmid: 102}}")
         .exits(2);
     assert_eq!(lab.sim.state().strays().len(), 1);
+    let change_giver = |change| {
+        lab.sim
+            .api("PUT", "/nodes/pve1/qemu/102/config", &[change])
+            .unwrap()
+    };
+    change_giver(("scsi1", "ceph:1"));
+    lab.without_writes(|| lab.run())
+        .exits(2)
+        .says("has another at scsi1");
+    change_giver(("delete", "scsi1"));
     assert_eq!(lab.run().success().changed(), 1);
     assert_eq!(
         lab.value(101, "scsi1"),

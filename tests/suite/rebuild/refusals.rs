@@ -166,6 +166,36 @@ fn a_system_disk_that_has_moved_to_another_storage_is_rebuilt_though_a_data_disk
 }
 
 #[test]
+fn a_disk_that_was_handed_over_is_not_taken_for_the_system_disk() {
+    let lab = Lab::new(&format!(
+        "{TEMPLATES}guests: [{{vmid: 102, name: db, config: {{scsi0: 'ceph:3', scsi1: 'ceph:7'}}}}]"
+    ));
+    lab.apply("- vm_clone: {template: old, full: true}\n- vm_disk: {disk: scsi1, take_from: {name: db, vmid: 102}}").success();
+    swap_disks_by_hand(&lab, Some("scsi1"));
+    lab.refuses("- vm: {template: new, allow: [rebuild]}")
+        .says("did not come from its template");
+}
+
+#[test]
+fn a_system_disk_that_a_restore_or_a_move_has_renamed_is_rebuilt() {
+    let restore = "- vm: {template: old, generation: 2, allow: [rebuild]}\n\
+                   - vm_disk: {disk: scsi2, storage: ceph, size: 1G}\n\
+                   - vm_power: {state: stopped}\n\
+                   - {vm_backup: {storage: local}, register: saved}\n\
+                   - vm_restore: {archive: '{{ saved.archive }}', replace: true}";
+    for tasks in [
+        restore,
+        "- vm_disk: {disk: scsi0, storage: local-lvm, keep_source: true}",
+    ] {
+        let lab = running("", "full: true");
+        lab.apply(tasks).success();
+        lab.apply("- vm: {template: new, allow: [rebuild]}")
+            .success();
+        assert_eq!(system(&lab.guest(101)), "new-system");
+    }
+}
+
+#[test]
 fn a_disk_that_is_added_during_a_rebuild_is_not_exchanged() {
     let two_disks =
         "scsi0: 'ceph:3', scsi2: 'ceph:1', boot: order=scsi0, scsihw: virtio-scsi-single";

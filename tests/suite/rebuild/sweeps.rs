@@ -69,7 +69,7 @@ fn keeps_data_and_a_system(before: &State, now: &State) -> Result<(), String> {
     Ok(())
 }
 
-/// The one volume of the data disk's size exists. Only while PVE is moving it may no VM name it.
+/// The one volume of the data disk's size exists. If PVE has left it between the VMs, the taker's marker names it.
 fn keeps_the_disk(before: &State, now: &State) -> Result<(), String> {
     let size = before.disk(102, "scsi1").unwrap().size;
     let copies = now
@@ -77,8 +77,13 @@ fn keeps_the_disk(before: &State, now: &State) -> Result<(), String> {
         .iter()
         .filter(|volume| volume.size == size)
         .count();
-    let is_moving = now.tasks.iter().any(|task| task.exit_status.is_none());
-    if copies != 1 || !(is_moving || now.strays().is_empty()) {
+    let marker = now.guests[&101]
+        .config
+        .get("description")
+        .unwrap_or_default();
+    let is_noted =
+        |volid: &str| marker.contains(&format!("incoming.scsi1={},", volid.replace(':', "%3A")));
+    if copies != 1 || !now.strays().iter().all(|stray| is_noted(&stray.volid)) {
         return Err(format!("the data disk is lost: {:?}", now.volumes));
     }
     Ok(())

@@ -98,6 +98,12 @@ impl Pve<'_> {
         };
         let edition = self.survey_addresses(has_range).await?;
         if has_range && let Some(wait) = book.unfinished.borrow().clone() {
+            // A restore may take hours, which only a run waits out.
+            if self.task.is_forecast {
+                return Err(Error::undetermined(
+                    "a guest that is being made may have an address of the range",
+                ));
+            }
             return Err(wait.into());
         }
         // A call that holds permits must not wait for one that may need them.

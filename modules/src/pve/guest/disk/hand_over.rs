@@ -109,11 +109,18 @@ impl Source {
         let offered = source.as_ref().and_then(|source| source.get(source_slot));
         let plan_of =
             |step: Step| Plan::from(Change::new(Report::about(target.subject())).step(step));
-        if offered.is_none()
-            && target.get(slot).is_none()
+        if target.get(slot).is_none()
             && let Some(step) = incoming::recover(pve, target, slot).await?
         {
-            return Ok(Some(plan_of(step)));
+            let (Some(source), Some(_)) = (&source, offered) else {
+                return Ok(Some(plan_of(step)));
+            };
+            let problem = format!(
+                "a failed move has left a disk for {slot} of {target} in neither VM, and {source} has another at {source_slot}"
+            );
+            return Err(Error::setup(problem)
+                .help("detach that other disk, and the next run attaches the one that was left")
+                .at("take_from"));
         }
         let (source, offered) = match (&source, offered, target.get(slot)) {
             (Some(source), Some(offered), None) => (source, offered),

@@ -11,6 +11,7 @@ use pvbook_pve::props::Props;
 use super::Drive;
 use crate::pve::guest::common::generation::{escape, unescape};
 use crate::pve::guest::common::{Description, Marker, description_write, volumes};
+use crate::pve::guest::settings::origin;
 
 const NOTE_PRIVILEGE: &str = "VM.Config.Options";
 
@@ -36,6 +37,7 @@ pub(crate) async fn announce(pve: &Pve<'_>, target: &Guest, drive: &Drive) -> Re
         .marker
         .get_or_insert_with(|| Marker::new(target.vmid));
     marker.set(&field, Some(note));
+    origin::record_system_volume(target, &mut description)?;
     let label = format!("note that {target} is to get {}", drive.volume());
     write(label, target, &description, None).map(Some)
 }
@@ -54,7 +56,7 @@ pub(crate) fn conclude(target: &Guest, slot: &str) -> Result<Option<Step>> {
     write(label, target, &description, None).map(Some)
 }
 
-/// For an empty `slot`, whose disk the giver no longer has: the step that attaches it, if it was left between the two.
+/// For an empty `slot`: the step that attaches its disk, if that was left between the two VMs.
 pub(crate) async fn recover(pve: &Pve<'_>, target: &Guest, slot: &str) -> Result<Option<Step>> {
     let description = Description::of(target)?;
     let Some(note) = description.field(&field(slot)) else {

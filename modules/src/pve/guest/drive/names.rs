@@ -1,7 +1,7 @@
 //! The names that PVE will give to a guest's new volumes.
 //!
 //! A new disk gets the lowest number that no volume of its guest has on that storage (pve-storage,
-//! `get_next_vm_diskname` in Plugin.pm). Only a plan shows the names, so only a plan lists the storage. Wherever the
+//! `get_next_vm_diskname` in Plugin.pm). Only a plan and a hand-over need the names, and list the storage. Where the
 //! number is not known, the name has a stand-in for it.
 
 use pvbook_cluster::volume::{Volumes, is_stand_in, stand_in};
@@ -108,7 +108,7 @@ async fn volumes_of(
             Ok(Some(volumes.map(|volume| volume.volid.clone()).collect()))
         }
         Ok(_) => Ok(None),
-        // The run does not list the storage, so a refusal to do that must not fail its plan.
+        // A run can do without the names, so a refusal to list the storage must not fail a task.
         Err(error) if error.pve().is_some() => Ok(None),
         Err(error) => Err(error),
     }

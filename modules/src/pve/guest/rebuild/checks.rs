@@ -100,15 +100,16 @@ impl Round<'_> {
                 ))
                 .at("template"));
         }
-        if let Some(key) = displaced_system_volume(guest, &self.description)? {
+        if let Some(other) = displaced_system_volume(guest, &self.description)? {
+            let (slot, volume) = (&own.slot, other.volume());
             return Err(Error::setup(format!(
-                "{} of {guest} is {}, which did not come from its template: that disk is now {key}",
-                own.slot,
-                own.volume()
+                "{slot} of {guest} may be a disk that did not come from its template: the system disk was {volume}, \
+                 which is now {}",
+                other.slot
             ))
             .help(format!(
-                "put it back; or, if {} is a copy of it, take `{SYSTEM_VOLUME}` out of the last line of the VM's notes",
-                own.slot
+                "a restore, a migration or a move can change these names, so look inside the VM; if {slot} has the \
+                 system, take `{SYSTEM_VOLUME}` out of the last line of the VM's notes"
             )));
         }
         let inherited = inherited_disks(guest, &self.description)?;

@@ -180,7 +180,7 @@ impl Round<'_> {
             generation::record(&mut marker, progress.generation.as_deref());
             diffs.push(Diff::value("generation", had, progress.generation.clone()));
         }
-        let system_volume = boot_disk(guest)?.map(|disk| origin::fingerprint(disk.volume()));
+        let system_volume = boot_disk(guest)?.map(|disk| origin::system_volume_record(&disk));
         marker.set(origin::SYSTEM_VOLUME, system_volume);
         let mut old_disks = Vec::new();
         for exchange in &progress.exchanges {

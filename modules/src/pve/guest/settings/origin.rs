@@ -9,7 +9,8 @@ use super::compare::Edit;
 use super::drives;
 use super::keys::Form;
 use crate::pve::guest::common::cloned_from::boot_disk;
-use crate::pve::guest::common::{ClonedFrom, Description, Marker};
+use crate::pve::guest::common::{ClonedFrom, Description, Marker, volumes};
+use crate::pve::guest::drive::Drive;
 
 /// The marker's field for the source of the disk at `slot`.
 pub(crate) fn import_field(slot: &str) -> String {
@@ -66,25 +67,42 @@ pub(super) fn record_disks(description: &mut Description, edits: &[Edit]) {
     }
 }
 
-/// The marker's field for the volume that a clone boots from.
+/// The marker's field for the volume that a clone boots from, as `HASH:SIZE`.
 pub(crate) const SYSTEM_VOLUME: &str = "from.volume";
 
-/// The key that has the clone's system volume, if the VM now boots from another disk. A volume's name changes when it
-/// is moved to another storage, so one that is gone proves nothing.
-pub(crate) fn displaced_system_volume<'a>(
-    guest: &'a Guest,
+pub(crate) fn system_volume_record(disk: &Drive) -> String {
+    let size = disk.props.get("size").unwrap_or_default();
+    format!("{}:{size}", fingerprint(disk.volume()))
+}
+
+/// The clone's system volume, if the VM now boots from another disk.
+///
+/// A name alone proves little. A restore or a migration numbers the volumes anew, and a move to another storage may
+/// leave the old one behind as an unused disk. In both cases the disk that the VM boots from has the recorded size.
+pub(crate) fn displaced_system_volume(
+    guest: &Guest,
     description: &Description,
-) -> Result<Option<&'a str>> {
-    let (Some(recorded), Some(boot)) = (description.field(SYSTEM_VOLUME), boot_disk(guest)?) else {
+) -> Result<Option<Drive>> {
+    let record = description
+        .field(SYSTEM_VOLUME)
+        .and_then(|record| record.split_once(':'));
+    let (Some((hash, size)), Some(boot)) = (record, boot_disk(guest)?) else {
         return Ok(None);
     };
-    for (key, value) in &guest.config {
-        let volume = value.split(',').next().unwrap_or_default();
-        if *key != boot.slot && fingerprint(volume) == recorded {
-            return Ok(Some(key));
-        }
+    let mut drives = volumes::in_config(guest)?.into_iter();
+    let Some(named) =
+        drives.find(|drive| drive.slot != boot.slot && fingerprint(drive.volume()) == hash)
+    else {
+        return Ok(None);
+    };
+    let may_be_another = match named.props.get("size") {
+        Some(own_size) => own_size != size,
+        None => named.storage() != boot.storage(),
+    };
+    if may_be_another && boot.props.get("size") == Some(size) {
+        return Ok(None);
     }
-    Ok(None)
+    Ok(Some(named))
 }
 
 /// Records the system volume of a clone that is about to get another disk, so that a rebuild can tell the two apart.
@@ -94,7 +112,7 @@ pub(crate) fn record_system_volume(guest: &Guest, description: &mut Description)
         && displaced_system_volume(guest, description)?.is_none()
         && let Some(disk) = boot_disk(guest)?
     {
-        record(description, SYSTEM_VOLUME, disk.volume());
+        description.set(SYSTEM_VOLUME, Some(system_volume_record(&disk)));
     }
     Ok(())
 }
