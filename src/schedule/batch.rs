@@ -176,6 +176,13 @@ impl Schedule {
         self.wake_all();
     }
 
+    /// For `meta: clear_host_errors`. A host whose failure has ended its play already stays out of it.
+    pub fn clear_failures(&mut self) {
+        for lane in &mut self.lanes {
+            lane.cursor.clear_failure();
+        }
+    }
+
     pub fn is_halted(&self) -> bool {
         self.halted
     }

@@ -139,6 +139,17 @@ impl Cursor {
         Stop::End { failed }
     }
 
+    /// Lets the host go on after the always sections that a failure has sent it to.
+    pub fn clear_failure(&mut self) {
+        for block in self
+            .frames
+            .iter_mut()
+            .flat_map(|frame| &mut frame.open_blocks)
+        {
+            block.failing = false;
+        }
+    }
+
     fn open_blocks(&self) -> impl Iterator<Item = &OpenBlock> {
         self.frames.iter().flat_map(|frame| &frame.open_blocks)
     }

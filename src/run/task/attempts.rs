@@ -15,6 +15,7 @@ use crate::run::render::evaluator::Evaluator;
 use crate::run::render::iteration::Iteration;
 use crate::run::render::stop::Stop;
 use crate::run::state::handlers::Notified;
+use crate::yaml::Node;
 
 const DEFAULT_RETRIES: usize = 3;
 
@@ -174,6 +175,22 @@ async fn run_action(call: &TaskCall, iteration: &Iteration) -> Result<Outcome, S
     Ok(outcome)
 }
 
+/// Whether the conditions hold for the result. If one is broken, the result says why under `field`.
+async fn judge(
+    call: &TaskCall,
+    eval: &Evaluator,
+    outcome: &mut Outcome,
+    conditions: &[Node],
+    field: &str,
+) -> Result<bool, Stop> {
+    call.register(outcome);
+    let verdict = call.evaluate(|| eval.holds(conditions)).await;
+    if let Err(Stop::Undefined { problem, .. } | Stop::Failed(problem)) = &verdict {
+        outcome.set(field, problem.to_string());
+    }
+    verdict
+}
+
 /// Applies `changed_when` and `failed_when`, and says whether the tries are over.
 async fn apply_conditions(
     call: &TaskCall,
@@ -183,13 +200,18 @@ async fn apply_conditions(
 ) -> Result<bool, Stop> {
     let task = &call.task;
     if !task.changed_when.is_empty() && !outcome.is("skipped") {
-        call.register(outcome);
-        let changed = call.evaluate(|| eval.holds(&task.changed_when)).await?;
+        let changed = judge(
+            call,
+            eval,
+            outcome,
+            &task.changed_when,
+            "changed_when_result",
+        )
+        .await?;
         outcome.set("changed", changed);
     }
     if !task.failed_when.is_empty() && !outcome.is("skipped") {
-        call.register(outcome);
-        let failed = call.evaluate(|| eval.holds(&task.failed_when)).await?;
+        let failed = judge(call, eval, outcome, &task.failed_when, "failed_when_result").await?;
         outcome.set("failed", failed);
         outcome.set("failed_when_result", failed);
     }

@@ -32,7 +32,8 @@ pub async fn run_meta(call: &TaskCall, meta: Meta, iteration: &Iteration) -> Res
             }
         }
         Meta::ClearHostErrors => {
-            let schedule = batch.vars.schedule.borrow();
+            let mut schedule = batch.vars.schedule.borrow_mut();
+            schedule.clear_failures();
             let failed = (0..batch.vars.hosts.len())
                 .filter(|slot| schedule.host_state(*slot) != HostState::Active);
             batch.errors_cleared.borrow_mut().extend(failed);

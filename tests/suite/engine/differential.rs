@@ -134,4 +134,4 @@ macro_rules! cases {
     )*};
 }
 
-cases!(blocks check fatal handlers loops names percentage roles together variables);
+cases!(blocks check cleared fatal handlers loops names percentage roles together variables);
