@@ -39,3 +39,9 @@ pub(crate) fn refuse_arguments<'a>(
     }
     Error::all(errors)
 }
+
+/// A choice as a task spells it.
+pub(crate) fn word_of(choice: &impl Serialize) -> String {
+    let word = serde_json::json!(choice);
+    word.as_str().unwrap_or_default().to_owned()
+}

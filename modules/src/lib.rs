@@ -5,7 +5,7 @@ mod host;
 mod pve;
 pub mod python_regex;
 
-pub use host::commands::{ansible_fallback, check_unpolled, in_background, library, needs_ansible};
+pub use host::commands::{AnsibleModule, check_unpolled, in_background, library, needs_ansible};
 use pvbook_converge::Spec;
 pub use pve::guest::overview;
 pub use pve::guest::prune::SPEC as PRUNE;
@@ -23,6 +23,7 @@ static FAMILIES: &[&[&Spec]] = &[
     host::files::SPECS,
     host::packages::SPECS,
     host::system::SPECS,
+    host::disks::SPECS,
     host::facts::SPECS,
 ];
 

@@ -34,7 +34,7 @@ pub struct LoadFlags {
     /// A directory of your own modules
     #[arg(short = 'M', long, value_name = "DIR", value_delimiter = ':')]
     module_path: Vec<PathBuf>,
-    /// Let the installed Ansible run the modules that pvbook lacks
+    /// Let the installed Ansible run the modules, filters and lookups that pvbook lacks
     #[arg(long)]
     ansible_fallback: bool,
     #[command(flatten)]
@@ -46,12 +46,14 @@ impl LoadFlags {
     pub fn options(&self, settings: &Settings) -> Result<playbook::Options, Failure> {
         unlock_vault(&self.vault, settings)?;
         let extra_vars = playbook::extra_vars(&self.extra_vars).map_err(super::load::rendered)?;
+        if self.ansible_fallback || settings.ansible_fallback {
+            pvbook_ansible::enable();
+        }
         Ok(playbook::Options {
             modules: super::modules().collect(),
             roles_path: settings.roles_path.clone(),
             library: [&self.module_path[..], &settings.library].concat(),
             collections_path: settings.collections_path.clone(),
-            ansible_fallback: self.ansible_fallback || settings.ansible_fallback,
             default_strategy: settings
                 .strategy
                 .as_deref()

@@ -17,6 +17,7 @@ mod inventory;
 mod list;
 mod load;
 mod ls;
+mod migration_report;
 mod plan;
 mod review;
 mod run;
@@ -66,7 +67,7 @@ enum Command {
     Doc(doc::Args),
     /// Check that a cluster is ready: certificate, login, quorum, privileges, snippets, SSH
     Doctor(doctor::Args),
-    /// Encrypt, decrypt, view or edit secrets in Ansible Vault's format
+    /// Encrypt, decrypt, view, edit or rekey secrets in Ansible Vault's format
     Vault(vault::Args),
     /// Start a new project
     Init(init::Args),

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use super::flags::{InventoryFlags, LoadFlags};
-use super::{Exit, Failure, block_on, load};
+use super::{Exit, Failure, block_on, load, migration_report};
 use crate::inventory::{Inventory, Reach};
 use crate::playbook::{self, Action, Loader, Meta, Playbook};
 use crate::report;
@@ -14,6 +14,9 @@ pub struct Args {
     /// The playbooks to check
     #[arg(required = true, value_name = "PLAYBOOK")]
     paths: Vec<PathBuf>,
+    /// Say which tasks run natively, which need --ansible-fallback and which are refused
+    #[arg(long)]
+    report: bool,
     #[command(flatten)]
     inventory: InventoryFlags,
     #[command(flatten)]
@@ -22,8 +25,12 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<Exit, Failure> {
     let settings = super::settings()?;
+    if args.report {
+        pvbook_ansible::enable();
+    }
     let loader = Loader::new(playbook::Options {
         strict: true,
+        surveys: args.report,
         ..args.load.options(&settings)?
     });
     let (playbooks, mut errors) = load::playbooks(&loader, &args.paths);
@@ -38,8 +45,14 @@ pub fn run(args: &Args) -> Result<Exit, Failure> {
     if let Err(error) = checked {
         errors.push(error);
     }
+    if args.report {
+        migration_report::print(&loader.survey());
+    }
     load::refuse(&errors)?;
     report::source_warnings();
+    if args.report {
+        return Ok(Exit::Done);
+    }
     for path in &args.paths {
         report::out(&format!("{}: ok", path.display()));
     }

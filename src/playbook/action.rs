@@ -7,6 +7,7 @@ use pvbook_converge::Spec;
 
 use super::ArgumentSpec;
 use super::walk::Fields;
+use crate::source::Diagnostic;
 use crate::yaml::{Map, Node};
 
 pub enum Action {
@@ -38,6 +39,8 @@ pub enum External {
     Library(PathBuf),
     /// Left to the user's Ansible, under the task's `action_name`.
     Ansible,
+    /// Only Ansible has it, and cannot be asked. A host that comes to the task fails with this.
+    Unavailable(Diagnostic),
 }
 
 pub struct Include {

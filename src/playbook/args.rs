@@ -96,7 +96,8 @@ impl Walk<'_> {
                             .suggest(name, PROXMOX_GROUPS),
                     );
                 } else if !name.starts_with("group/") && self.loader.find_action(name).is_none() {
-                    self.ok(self.loader.unknown_action(name, key.span()));
+                    // Defaults run nothing, so they only have to be for a module that exists.
+                    self.external(name, key.span(), None, &context.optional());
                 }
                 if args.is_literal() && args.as_map().is_none() && !args.is_null() {
                     self.error(args.mismatch(&format!("the defaults of `{name}`"), "a map"));

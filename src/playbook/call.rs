@@ -8,7 +8,7 @@ use super::directives::META_ACTIONS;
 use super::keywords::{self, BLOCK, HANDLER, Places, TASK};
 use super::walk::{Extra, Walk};
 use super::{Action, Args, Context, External, Meta};
-use crate::source::{self, Diagnostic, Span, did_you_mean};
+use crate::source::{Diagnostic, Span, did_you_mean};
 use crate::yaml::{Kind, Map, Node};
 
 impl Walk<'_> {
@@ -116,22 +116,14 @@ impl Walk<'_> {
         Some(match &call.found {
             Found::Spec(spec) if spec.kind == ModuleKind::Engine => Action::Builtin(spec, args),
             Found::Spec(spec) => Action::Module(spec, args),
-            Found::Library(path) if pvbook_modules::needs_ansible(path) => {
-                if !self.loader.options.ansible_fallback {
-                    let error =
-                        Diagnostic::new(format!("the module `{}` needs Ansible", call.name))
-                            .at(&call.span)
-                            .cause(format!(
-                                "{} imports ansible.module_utils",
-                                source::shown(path)
-                            ))
-                            .help("with --ansible-fallback your installed Ansible runs it");
-                    self.error(error);
-                }
-                Action::External(External::Ansible, args)
-            }
+            Found::Library(path) if pvbook_modules::needs_ansible(path) => Action::External(
+                self.external(&call.name, &call.span, Some(path), context),
+                args,
+            ),
             Found::Library(path) => Action::External(External::Library(path.clone()), args),
-            Found::Ansible => Action::External(External::Ansible, args),
+            Found::Ansible => {
+                Action::External(self.external(&call.name, &call.span, None, context), args)
+            }
             Found::Directive(_) => Action::Meta(self.meta(call, &args, context)?),
         })
     }
@@ -148,7 +140,11 @@ impl Walk<'_> {
             Some(Meta::EndRole) if context.role.is_none() || self.in_handlers => {
                 Diagnostic::new("`end_role` works only among a role's tasks")
             }
-            Some(meta) => return Some(meta),
+            Some(meta) => {
+                let ends = [Meta::EndBatch, Meta::EndHost, Meta::EndPlay, Meta::EndRole];
+                self.play.may_have_ended |= ends.contains(&meta);
+                return Some(meta);
+            }
             None => Diagnostic::new(format!("meta has no action `{name}`"))
                 .help(format!("the actions are {}", names.join(", ")))
                 .suggest(name, names),

@@ -53,6 +53,14 @@ impl Library {
 }
 
 impl Loader {
+    /// Makes the modules of a playbook's or a role's folder known, and to Ansible its other plugins too.
+    pub(super) fn add_plugins_of(&self, folder: &Path) {
+        self.library.borrow_mut().add(&folder.join("library"));
+        if let Some(ansible) = pvbook_ansible::fallback() {
+            ansible.add_folder(folder);
+        }
+    }
+
     /// As in Ansible, a module in `library/` hides a built-in one unless the name is fully qualified.
     pub(super) fn find_action(&self, name: &str) -> Option<Found> {
         let own = || {
@@ -89,17 +97,22 @@ impl Loader {
                     .at(span)
                     .help("use `package` or `service`, which choose for themselves, or one task for each module with `when`"));
             }
-            _ if name.is_empty()
-                || !name
-                    .chars()
-                    .all(|c| c.is_ascii_alphanumeric() || "._-".contains(c)) => {}
-            _ if self.options.ansible_fallback => return Ok(Found::Ansible),
             _ => {}
         }
-        Err(match self.closest_action(name) {
+        let is_part = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);
+        if name.is_empty() || !name.chars().all(is_part) {
+            return Err(self.no_such_module(name, span));
+        }
+        Ok(Found::Ansible)
+    }
+
+    /// For a name that neither pvbook nor Ansible is known to have.
+    pub(super) fn no_such_module(&self, name: &str, span: &Span) -> Diagnostic {
+        let error = Diagnostic::new(format!("there is no module `{name}`")).at(span);
+        match self.closest_action(name) {
             Some(closest) => error.help(format!("did you mean `{closest}`?")),
             None => error.help("`pvbook doc` lists the modules; with --ansible-fallback your installed Ansible runs the others"),
-        })
+        }
     }
 
     fn closest_action(&self, name: &str) -> Option<String> {

@@ -4,6 +4,7 @@ use pvbook_converge::Spec;
 
 use super::args::Call;
 use super::catalog::Found;
+use super::external::USE_FALLBACK;
 use super::walk::{MAX_ERRORS, Walk};
 use super::{Args, Context, directives, keywords, vars};
 use crate::source::{Diagnostic, Span};
@@ -98,6 +99,12 @@ impl Walk<'_> {
             .is_some_and(|no_log| keywords::flag(no_log) != Some(false));
         let hides_values = no_log || call.span.source().is_secret();
         for problem in spec.validate(literal, &later).into_iter().take(MAX_ERRORS) {
+            if problem.is_unsupported {
+                self.unsupported_arguments += 1;
+                if pvbook_ansible::fallback().is_some() || self.is_optional(context) {
+                    continue;
+                }
+            }
             let given = |wanted: &str| args.named.named().find(|(name, ..)| *name == wanted);
             let entry = problem.argument.as_deref().and_then(given);
             let blamed = problem.blame.path.first().and_then(|name| given(name));
@@ -125,6 +132,9 @@ impl Walk<'_> {
             });
             if let Some(help) = problem.help {
                 error = error.help(help);
+            }
+            if problem.is_unsupported {
+                error = error.cause(USE_FALLBACK);
             }
             if let Some((name, _, value)) = entry {
                 match spec.param(name) {

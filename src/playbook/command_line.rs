@@ -64,7 +64,7 @@ impl Loader {
         let map = |entries| Node::new(Kind::Map(Map::new(entries)), whole.clone());
 
         let mut walk = Walk::new(self, &absolute(Path::new(".")));
-        self.library.borrow_mut().add(&walk.dir.join("library"));
+        self.add_plugins_of(&walk.dir);
         let args = ad_hoc_args(
             module,
             words,

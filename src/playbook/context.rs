@@ -59,4 +59,15 @@ pub struct Context {
     pub(super) imports_from: usize,
     /// The tasks were included by a handler.
     pub(super) ignores_tags: bool,
+    /// A loop, a `rescue` or an include's condition decides whether a host comes to the tasks.
+    pub(super) is_optional: bool,
+}
+
+impl Context {
+    pub(super) fn optional(&self) -> Arc<Self> {
+        Arc::new(Self {
+            is_optional: true,
+            ..self.clone()
+        })
+    }
 }

@@ -12,7 +12,7 @@ use super::keywords::{self, BLOCK, KeywordType};
 use super::paths::{folder_of, not_found, within};
 use super::role::RoleUse;
 use super::walk::{Fields, Walk};
-use super::{Action, Context, Include, Item, Loader, Play, Role, RoleOptions, Task, vars};
+use super::{Action, Context, Include, Item, Loader, Play, Role, RoleOptions, Task, survey, vars};
 use crate::source::{Diagnostic, Span};
 use crate::template::Vars;
 use crate::yaml::{Kind, Node};
@@ -115,6 +115,7 @@ impl Loader {
             context.include_params = vars::merged([&*outer.include_params, &loop_vars]);
         }
         context.ignores_tags |= as_handler;
+        context.is_optional = true;
         let mut walk = Walk::new(self, &play.dir);
         walk.looks_ahead = false;
         walk.play.vars = play.known_vars.clone();
@@ -164,7 +165,12 @@ impl Walk<'_> {
         let context = self.inherit(&outer, fields);
         let include = self.include_args(call, &context)?;
         if self.looks_ahead {
-            self.look_ahead(&include, &outer, !context.when.is_empty());
+            let ahead = if self.is_optional(&context) {
+                outer.optional()
+            } else {
+                outer.clone()
+            };
+            self.look_ahead(&include, &ahead, !context.when.is_empty());
         }
         Some(Task {
             outer: Some(outer),
@@ -246,12 +252,31 @@ impl Walk<'_> {
         let Ok(target) = include.resolve(&mut |node| is_tag(node).then(String::new).ok_or(()))
         else {
             self.play.has_unseen_handlers = true;
+            if self.loader.options.surveys {
+                for file in survey::possible_files(include) {
+                    let target = Target {
+                        name: file.to_string_lossy().into_owned(),
+                        ..Target::default()
+                    };
+                    self.look_into(include, &target, &outer.optional(), true);
+                }
+            }
             return;
         };
+        self.look_into(include, &target, outer, conditional);
+    }
+
+    fn look_into(
+        &mut self,
+        include: &Include,
+        target: &Target,
+        outer: &Context,
+        conditional: bool,
+    ) {
         let span = include.target.span();
         // Once for each include is enough, and ends the recursion of a file that includes itself.
         if !self.play.looked_into.insert((
-            include.target.span().to_string(),
+            format!("{span} {target}"),
             outer.role.as_ref().map(|role| role.path.clone()),
         )) {
             return;
@@ -272,7 +297,7 @@ impl Walk<'_> {
         let roles = self.play.roles.len();
         let in_handlers = std::mem::replace(&mut self.in_handlers, false);
         let was_ahead = std::mem::replace(&mut self.is_ahead, true);
-        self.expand(include, &target, outer.clone(), true);
+        self.expand(include, target, outer.clone(), true);
         self.in_handlers = in_handlers;
         self.is_ahead = was_ahead;
         let later = self.play.handlers.split_off(handlers);

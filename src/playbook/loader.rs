@@ -10,7 +10,7 @@ use pvbook_converge::Spec;
 use super::catalog::Library;
 use super::paths::{absolute, folder_of};
 use super::walk::Walk;
-use super::{Playbook, Strategy};
+use super::{Playbook, Strategy, SurveyedTask};
 use crate::source::{self, Diagnostic};
 use crate::template::Vars;
 use crate::yaml::{self, Node};
@@ -22,8 +22,6 @@ pub struct Options {
     pub roles_path: Vec<PathBuf>,
     pub library: Vec<PathBuf>,
     pub collections_path: Vec<PathBuf>,
-    /// Leave an unknown module to the user's Ansible.
-    pub ansible_fallback: bool,
     pub default_strategy: Option<Strategy>,
     pub tags: Vec<String>,
     pub skip_tags: Vec<String>,
@@ -31,6 +29,8 @@ pub struct Options {
     /// Also refuse faults that a run might never reach, such as an unknown filter in a role's
     /// defaults. Otherwise they are warnings.
     pub strict: bool,
+    /// Note who would run each task, for [`Loader::survey`].
+    pub surveys: bool,
 }
 
 #[derive(Default)]
@@ -40,6 +40,8 @@ pub struct Loader {
     files: RefCell<HashMap<PathBuf, Result<Node, Diagnostic>>>,
     /// The fingerprints of role uses, whose positions are the numbers in [`super::Role::once`].
     pub(super) role_uses: RefCell<indexmap::IndexSet<String>>,
+    /// By the task's place.
+    pub(super) surveyed: RefCell<indexmap::IndexMap<String, SurveyedTask>>,
 }
 
 impl Loader {

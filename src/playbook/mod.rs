@@ -13,6 +13,7 @@ mod check;
 mod command_line;
 mod context;
 mod directives;
+mod external;
 mod include;
 mod inherit;
 pub mod keywords;
@@ -26,6 +27,7 @@ mod play;
 mod role;
 mod role_files;
 mod role_names;
+mod survey;
 mod tags;
 mod task;
 mod tree;
@@ -40,6 +42,7 @@ pub use directives::{DIRECTIVES, Directive};
 pub use include::Target;
 pub use listing::{list_tags, list_tasks};
 pub use loader::{Loader, Options};
+pub use survey::{Support, SurveyedTask};
 pub use tree::{
     Block, Item, Label, Loop, Need, Order, Play, Playbook, Prompt, Role, Strategy, Task,
 };

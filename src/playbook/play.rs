@@ -45,7 +45,7 @@ impl Walk<'_> {
         }
         let imported = Arc::new(imported);
         let dir = folder_of(path);
-        self.loader.library.borrow_mut().add(&dir.join("library"));
+        self.loader.add_plugins_of(&dir);
         let mut plays = Vec::new();
         for entry in self.list(Some(root), "a playbook") {
             self.dir = dir.as_path().into();

@@ -186,7 +186,7 @@ impl Walk<'_> {
             );
             return None;
         }
-        self.loader.library.borrow_mut().add(&path.join("library"));
+        self.loader.add_plugins_of(&path);
         let meta = self
             .role_file(&path, "meta", None, &span)
             .and_then(|file| self.ok(self.loader.file(&file)));

@@ -57,6 +57,7 @@ impl Walk<'_> {
         {
             return Some(self.block(node, map, parent, top_level).into());
         }
+        let tally = self.tally();
         let (call, action_key) = self.call(node, map);
         let place = match call.as_ref().map(|call| &call.found) {
             Some(Found::Directive(directive)) if directive.name.starts_with("import") => IMPORT,
@@ -89,6 +90,14 @@ impl Walk<'_> {
         }
         let order = self.order(&fields, top_level);
         let looping = self.looping(&fields, &with);
+        let parent = &match looping {
+            Some(_) => parent.optional(),
+            None => parent.clone(),
+        };
+        if place & (IMPORT | INCLUDE) != 0 {
+            // What is wrong with the tasks that it brings is their own affair.
+            self.survey(node.span(), call.as_ref(), None, tally);
+        }
         let placeholder = |order: Order| {
             let name = fields.get("name").and_then(Node::text).map(str::to_owned);
             if !top_level {
@@ -96,9 +105,9 @@ impl Walk<'_> {
             }
             Some(Block::of(node.span(), name, order, Vec::new()).into())
         };
-        let task = match call {
+        let task = match &call {
             Some(call) if place & IMPORT != 0 => {
-                let body = self.import(&call, &fields, parent).unwrap_or_default();
+                let body = self.import(call, &fields, parent).unwrap_or_default();
                 let name = fields
                     .get("name")
                     .and_then(Node::text)
@@ -106,13 +115,15 @@ impl Walk<'_> {
                     .to_owned();
                 return Some(Block::of(node.span(), Some(name), order, body).into());
             }
-            Some(call) if place & INCLUDE != 0 => self.include_task(node, &call, &fields, parent),
-            Some(call) => self.module_task(node, &call, &fields, parent),
+            Some(call) if place & INCLUDE != 0 => self.include_task(node, call, &fields, parent),
+            Some(call) => self.module_task(node, call, &fields, parent),
             None => {
                 self.inherit(parent, &fields);
                 None
             }
         };
+        let action = task.as_ref().map(|task| &task.action);
+        self.survey(node.span(), call.as_ref(), action, tally);
         let Some(task) = task.map(|task| self.complete(task, &fields, looping)) else {
             return placeholder(order);
         };
@@ -161,8 +172,12 @@ impl Walk<'_> {
         let context = self.inherit(parent, &fields);
         let name = fields.get("name").and_then(Node::text).map(str::to_owned);
         let order = self.order(&fields, top_level);
-        let [body, rescue, always] = ["block", "rescue", "always"]
-            .map(|key| self.items(fields.get(key), &format!("`{key}`"), &context, false));
+        let mut items = |key, context: &Arc<Context>| {
+            self.items(fields.get(key), &format!("`{key}`"), context, false)
+        };
+        let body = items("block", &context);
+        let rescue = items("rescue", &context.optional());
+        let always = items("always", &context);
         Block {
             rescue,
             always,

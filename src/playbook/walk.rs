@@ -39,6 +39,10 @@ pub(super) struct Walk<'a> {
     checked: HashSet<(PathBuf, usize, usize)>,
     pub template_files: HashSet<PathBuf>,
     errors: IndexMap<String, Diagnostic>,
+    /// Counts each error as often as it is met.
+    pub error_count: usize,
+    /// How many arguments that only Ansible takes have been met.
+    pub unsupported_arguments: usize,
     nesting: usize,
     items: usize,
     pub visits: usize,
@@ -53,6 +57,8 @@ pub(super) struct PlayState {
     pub handlers: Vec<Arc<Task>>,
     pub roles: Vec<Arc<Role>>,
     pub is_graph: bool,
+    /// An earlier `meta` may have ended the play for a host.
+    pub may_have_ended: bool,
     /// Handlers may turn up that cannot be seen offline.
     pub has_unseen_handlers: bool,
     /// The handlers of roles that are included dynamically.
@@ -102,6 +108,8 @@ impl<'a> Walk<'a> {
             checked: HashSet::new(),
             template_files: HashSet::new(),
             errors: IndexMap::new(),
+            error_count: 0,
+            unsupported_arguments: 0,
             nesting: 0,
             items: 0,
             visits: 0,
@@ -132,6 +140,7 @@ impl<'a> Walk<'a> {
     }
 
     pub fn error(&mut self, error: Diagnostic) {
+        self.error_count += 1;
         if self.errors.len() < MAX_ERRORS {
             self.errors.entry(error.to_string()).or_insert(error);
         }

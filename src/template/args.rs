@@ -1,9 +1,10 @@
 //! The arguments of a filter, test, method or lookup, bound to names as Python binds them.
 
 use minijinja::Value;
+use pvbook_ansible::PluginKind;
 
 use super::error::{Fault, Res, defined, fail};
-use super::python;
+use super::{ansible, python};
 use crate::source::Diagnostic;
 
 #[derive(Clone, Default)]
@@ -166,7 +167,12 @@ impl Arg {
 }
 
 /// Finds a plugin by its bare or fully qualified name.
-pub fn find_plugin<T: Copy>(kind: &str, name: &str, tables: &[&[(&str, T)]]) -> Res<T> {
+/// `None` stands for one of Ansible's.
+pub fn find_plugin<T: Copy>(
+    plugin: PluginKind,
+    name: &str,
+    tables: &[&[(&str, T)]],
+) -> Res<Option<T>> {
     const COLLECTIONS: [&str; 5] = [
         "ansible.builtin.",
         "ansible.legacy.",
@@ -179,22 +185,25 @@ pub fn find_plugin<T: Copy>(kind: &str, name: &str, tables: &[&[(&str, T)]]) -> 
         .find_map(|prefix| name.strip_prefix(prefix))
         .unwrap_or(name);
     let all = || tables.iter().copied().flatten();
-    all()
-        .find(|(known, _)| *known == bare)
-        .map(|(_, plugin)| *plugin)
-        .ok_or_else(|| {
-            // `map(name)` may have computed the name from a secret.
-            let hidden =
-                super::evaluation::current().is_ok_and(|evaluation| evaluation.read_secret.get());
-            Diagnostic::new(if hidden {
-                format!("unknown {kind}")
-            } else {
-                format!("unknown {kind} `{name}`")
-            })
-            .help(format!(
-                "docs/reference/templating.md lists each {kind}; Python plugins cannot be loaded"
-            ))
-            .suggest(bare, all().map(|(known, _)| known))
-            .into()
-        })
+    if let Some((_, own)) = all().find(|(known, _)| *known == bare) {
+        return Ok(Some(*own));
+    }
+    if ansible::has(plugin, name) {
+        return Ok(None);
+    }
+    let kind = format!("{plugin:?}").to_lowercase();
+    // `map(name)` may have computed the name from a secret.
+    let hidden = super::evaluation::current().is_ok_and(|evaluation| evaluation.read_secret.get());
+    let problem = if hidden {
+        format!("unknown {kind}")
+    } else {
+        format!("unknown {kind} `{name}`")
+    };
+    let help = format!(
+        "docs/reference/templating.md lists each {kind}; with --ansible-fallback your installed Ansible has the others"
+    );
+    Err(Diagnostic::new(problem)
+        .help(help)
+        .suggest(bare, all().map(|(known, _)| known))
+        .into())
 }

@@ -4,6 +4,7 @@
 //! calls of `runtime`'s helpers, and minijinja runs the result. Only text from a [`Node`](crate::yaml::Node)
 //! or a template file is ever compiled: a [`Value`] is data, whatever braces it holds.
 
+mod ansible;
 mod args;
 mod check;
 mod compile;
@@ -24,6 +25,7 @@ mod scope;
 mod templar;
 mod work;
 
+pub use ansible::uses_of_ansible;
 pub use check::{check, check_expression, check_file, has_lookup};
 pub use convert::{from_json, is_omit, literal, to_json, to_text};
 pub use error::Error;

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use minijinja::Value;
 use minijinja::value::ValueKind;
+use pvbook_ansible::PluginKind;
 
 use super::args::{Args, find_plugin};
 use super::error::{Res, defined, fail, is_missing};
@@ -220,8 +221,8 @@ const PATHS: &[(&str, Test)] = &[
     ("is_same_file", is_same_file),
 ];
 
-pub fn find(name: &str) -> Res<Test> {
-    find_plugin("test", name, &[JINJA, RESULTS, ANSIBLE, PATHS])
+pub fn find(name: &str) -> Res<Option<Test>> {
+    find_plugin(PluginKind::Test, name, &[JINJA, RESULTS, ANSIBLE, PATHS])
 }
 
 pub fn apply(name: &str, input: &Value, args: Args) -> Res<bool> {
@@ -229,7 +230,12 @@ pub fn apply(name: &str, input: &Value, args: Args) -> Res<bool> {
     if !name.ends_with("defined") {
         defined(input)?;
     }
-    test(input, args).map_err(|fault| fault.context(format_args!("the test `{name}`")))
+    let verdict = match test {
+        Some(test) => test(input, args),
+        None => super::ansible::call(PluginKind::Test, name, Some(input), args)
+            .and_then(|verdict| python::truth(&verdict)),
+    };
+    verdict.map_err(|fault| fault.context(format_args!("the test `{name}`")))
 }
 
 fn operator(symbol: &str, value: &Value, args: Args) -> Res<bool> {

@@ -59,6 +59,7 @@ struct Inner {
     pve: Option<pvbook_pve::Error>,
     blame: Blame,
     wait: Option<Wait>,
+    is_unsupported: bool,
     others: Vec<Error>,
 }
 
@@ -73,6 +74,7 @@ impl Error {
             pve: None,
             blame: Blame::default(),
             wait: None,
+            is_unsupported: false,
             others: Vec::new(),
         }))
     }
@@ -87,6 +89,17 @@ impl Error {
 
     pub fn invalid(message: impl Into<String>) -> Self {
         Self::new(ErrorKind::Invalid, message)
+    }
+
+    /// For arguments that are right for Ansible, which may then be given the task.
+    pub fn unsupported(message: impl Into<String>) -> Self {
+        let mut error = Self::invalid(message);
+        error.0.is_unsupported = true;
+        error
+    }
+
+    pub fn is_unsupported(&self) -> bool {
+        self.0.is_unsupported
     }
 
     pub fn unreachable(message: impl Into<String>) -> Self {

@@ -2,6 +2,7 @@
 
 pub(crate) mod admin;
 pub(crate) mod commands;
+pub(crate) mod disks;
 pub(crate) mod facts;
 pub(crate) mod files;
 pub(crate) mod packages;

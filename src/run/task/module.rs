@@ -3,6 +3,7 @@
 use std::rc::Rc;
 
 use pvbook_converge::{self as converge, Json, Kind, Map, Mode, Spec};
+use pvbook_modules::AnsibleModule;
 
 use super::call::TaskCall;
 use super::facts::{keep_facts, mark_facts_unknown};
@@ -62,6 +63,15 @@ pub async fn run_module(
     }
 }
 
+/// Whether pvbook's own module lacks one of the arguments, and Ansible may take the task.
+fn is_left_to_ansible(spec: &Spec, args: &Map) -> bool {
+    if spec.kind != Kind::Host || pvbook_ansible::fallback().is_none() {
+        return false;
+    }
+    let problems = spec.validate(args.clone(), &[]);
+    problems.iter().any(|problem| problem.is_unsupported)
+}
+
 fn render_request(
     call: &TaskCall,
     spec: Option<&'static Spec>,
@@ -69,6 +79,9 @@ fn render_request(
     iteration: &Iteration,
 ) -> Result<Request, Stop> {
     let task = &call.task;
+    if let Action::External(External::Unavailable(refusal), _) = &task.action {
+        return Err(Stop::Failed(refusal.clone()));
+    }
     let eval = &iteration.eval;
     let options = &call.engine().options;
     let (args, secret_texts) = secrets::watch(|| module_arguments(spec, args, iteration));
@@ -87,13 +100,19 @@ fn render_request(
         )));
     }
     let (mut spec, mut args) = match &task.action {
-        Action::Module(spec, _) => (*spec, args),
+        Action::Module(spec, _) if !is_left_to_ansible(spec, &args) => (*spec, args),
         Action::External(External::Library(path), _) => {
             pvbook_modules::library(path, &task.action_name, args)
         }
         _ => {
-            let folders: Vec<_> = task.context.search_path.iter().rev().cloned().collect();
-            pvbook_modules::ansible_fallback(&task.action_name, args, &folders)
+            let collections = task.context.collections.iter();
+            let module = AnsibleModule {
+                name: task.action_name.to_string(),
+                args: args.into(),
+                collections: collections.map(ToString::to_string).collect(),
+                search_path: task.context.search_path.to_vec(),
+            };
+            module.call()
         }
     };
     let mode = match (options.mode, eval.flag(&task.context.check_mode)?) {

@@ -19,10 +19,11 @@ pub mod version;
 mod yaml;
 
 use minijinja::Value;
+use pvbook_ansible::PluginKind;
 
 use super::args::{Args, find_plugin};
 use super::error::{Fault, Res, defined};
-use super::{provenance, python, work};
+use super::{ansible, provenance, python, work};
 use crate::secrets;
 
 pub use hashing::{crypt, random_salt};
@@ -77,8 +78,8 @@ pub fn string(value: &Value) -> Res<&str> {
     })
 }
 
-pub fn find(name: &str) -> Res<Filter> {
-    find_plugin("filter", name, TABLES)
+pub fn find(name: &str) -> Res<Option<Filter>> {
+    find_plugin(PluginKind::Filter, name, TABLES)
 }
 
 pub fn apply(name: &str, input: &Value, args: Args) -> Res {
@@ -90,8 +91,11 @@ pub fn apply(name: &str, input: &Value, args: Args) -> Res {
         defined(input)?;
     }
     work::charge_bytes(input.as_bytes().map_or(0, <[u8]>::len))?;
-    let output =
-        filter(input, args).map_err(|fault| fault.context(format_args!("the filter `{name}`")))?;
+    let output = match filter {
+        Some(filter) => filter(input, args),
+        None => ansible::call(PluginKind::Filter, name, Some(input), args),
+    };
+    let output = output.map_err(|fault| fault.context(format_args!("the filter `{name}`")))?;
     provenance::note_filtered(input, &output);
     // A later task may come upon the encoded secret, as in a file that it reads.
     if ENCODINGS.contains(&name.rsplit('.').next().unwrap_or(name))

@@ -2,17 +2,19 @@
 
 mod files;
 mod loops;
+mod merge;
 mod outside;
 mod password;
 mod url;
 mod variables;
 
 use minijinja::Value;
+use pvbook_ansible::PluginKind;
 
 use super::args::{Arg, Args, find_plugin};
 use super::error::{Class, Fault, Res, fail};
 use super::filters::parse_bool;
-use super::{evaluation, provenance, python};
+use super::{ansible, evaluation, provenance, python};
 use crate::secrets::trail;
 use crate::source;
 
@@ -21,9 +23,9 @@ pub use files::{as_lossy_text, glob_files, read_bytes};
 type Lookup = fn(Args) -> Res<Vec<Value>>;
 type Table = &'static [(&'static str, Lookup)];
 
-pub fn find(name: &str) -> Res<Lookup> {
+pub fn find(name: &str) -> Res<Option<Lookup>> {
     find_plugin(
-        "lookup",
+        PluginKind::Lookup,
         name,
         &[
             loops::LOOKUPS,
@@ -38,12 +40,24 @@ pub fn find(name: &str) -> Res<Lookup> {
 pub fn run(name: &str, args: Args) -> Res<Vec<Value>> {
     evaluation::current()?.read_data.set(true);
     let before = trail::position();
-    let items =
-        find(name)?(args).map_err(|fault| fault.context(format_args!("the lookup `{name}`")))?;
+    let items = match find(name)? {
+        Some(lookup) => lookup(args),
+        None => run_in_ansible(name, args),
+    };
+    let items = items.map_err(|fault| fault.context(format_args!("the lookup `{name}`")))?;
     if trail::position() > before {
         items.iter().for_each(provenance::note_derived);
     }
     Ok(items)
+}
+
+fn run_in_ansible(name: &str, args: Args) -> Res<Vec<Value>> {
+    refuse_if_simulated("run Ansible's lookups")?;
+    let result = ansible::call(PluginKind::Lookup, name, None, args)?;
+    if python::is_list(&result) {
+        return python::loose_items(&result);
+    }
+    Ok(vec![result])
 }
 
 /// `lookup()` and `query()`.

@@ -20,6 +20,7 @@ pub const LOOKUPS: Table = &[
         };
         args.rest()?.iter().map(read).collect()
     }),
+    ("merge_variables", super::merge::lookup),
     ("varnames", |args| {
         let evaluation = evaluation::current()?;
         let names = evaluation.names(evaluation.scope_id());

@@ -270,29 +270,3 @@ fn a_duplicate_key_warns_and_the_last_wins() {
     assert_eq!(super::messages(&ran), ["second"]);
     ran.says("`msg` is given twice");
 }
-
-#[test]
-fn the_fallback_and_a_library_make_a_module_known() {
-    let project = with_tasks("- community.docker.docker_swarm: {}\n- own: a=1");
-    project.run("validate site.yml").exits(1).says("`own`");
-    project
-        .run("validate site.yml --ansible-fallback")
-        .success();
-    let project = project.with_script("library/own.sh", "#!/bin/sh\n");
-    project
-        .run("validate site.yml")
-        .exits(1)
-        .says("docker_swarm")
-        .never_says("`own`");
-    project.write(
-        "library/own.sh",
-        "from ansible.module_utils.basic import AnsibleModule\n",
-    );
-    project
-        .run("validate site.yml")
-        .exits(1)
-        .says("`own` needs Ansible");
-    project
-        .run("validate site.yml --ansible-fallback")
-        .success();
-}

@@ -2,6 +2,7 @@
 
 mod against_ansible;
 mod errors;
+mod external;
 mod files;
 mod limits;
 mod manual;

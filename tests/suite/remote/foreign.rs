@@ -42,10 +42,10 @@ fn library_modules_get_json_or_words_and_are_not_checked_unless_they_can_be() {
 
 #[test]
 #[ignore = "needs Ansible and sshd"]
-fn ansible_runs_a_module_that_we_lack_only_when_asked() {
+fn ansible_runs_a_task_that_we_cannot_only_when_asked() {
     let sshd = Sshd::start();
     let tasks = r#"
-        name: theirs, ansible.builtin.assemble: {src: parts, remote_src: false, dest: HERE/whole, delimiter: !unsafe "{{ é }}", mode: "0600"}
+        name: theirs, ansible.builtin.assemble: {src: parts, remote_src: false, dest: HERE/whole, delimiter: !unsafe "{{ é }}", mode: "0600", attributes: "-a"}
     "#;
     let project = project(&sshd.inventory(&["box"]), tasks)
         .with("files/parts/1", "a\n")

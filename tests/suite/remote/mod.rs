@@ -4,6 +4,7 @@ mod archives;
 mod attributes;
 mod checkouts;
 mod differential;
+mod fallback;
 mod foreign;
 mod guests;
 mod logins;

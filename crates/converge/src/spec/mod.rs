@@ -40,6 +40,20 @@ pub struct ArgProblem {
     pub blame: Blame,
     pub message: String,
     pub help: Option<String>,
+    /// Ansible would take the arguments.
+    pub is_unsupported: bool,
+}
+
+impl ArgProblem {
+    fn new(argument: Option<String>, message: String) -> Self {
+        Self {
+            argument,
+            blame: Blame::default(),
+            message,
+            help: None,
+            is_unsupported: false,
+        }
+    }
 }
 
 impl From<Error> for ArgProblem {
@@ -49,6 +63,7 @@ impl From<Error> for ArgProblem {
             blame: error.blame().clone(),
             message: error.message().to_owned(),
             help: error.fix().map(str::to_owned),
+            is_unsupported: error.is_unsupported(),
         }
     }
 }
@@ -349,12 +364,7 @@ impl Spec {
                             "`{name}` is given twice: it is another name for `{}`",
                             param.name
                         );
-                        problems.push(ArgProblem {
-                            argument: Some(name),
-                            blame: Blame::default(),
-                            message,
-                            help: None,
-                        });
+                        problems.push(ArgProblem::new(Some(name), message));
                     }
                 }
                 None if self.is_open() => drop(args.insert(name, value)),
@@ -369,12 +379,7 @@ impl Spec {
                 && !problems.iter().any(misspelt)
             {
                 let message = format!("{} needs the argument `{}`", self.name, param.name);
-                problems.push(ArgProblem {
-                    argument: None,
-                    blame: Blame::default(),
-                    message,
-                    help: None,
-                });
+                problems.push(ArgProblem::new(None, message));
             }
         }
         (args, problems)
@@ -385,10 +390,9 @@ impl Spec {
         if let Some((_, reason)) = self.refused.iter().find(|(refused, _)| *refused == name) {
             let message = format!("{} does not support the argument `{name}`", self.name);
             return ArgProblem {
-                argument,
-                blame: Blame::default(),
-                message,
                 help: Some((*reason).to_owned()),
+                is_unsupported: self.kind == Kind::Host,
+                ..ArgProblem::new(argument, message)
             };
         }
         let names = self.params().iter().flat_map(Param::spellings);
@@ -397,10 +401,8 @@ impl Spec {
             did_you_mean,
         );
         ArgProblem {
-            argument,
-            blame: Blame::default(),
-            message: format!("{} has no argument `{name}`", self.name),
             help: Some(help),
+            ..ArgProblem::new(argument, format!("{} has no argument `{name}`", self.name))
         }
     }
 
@@ -420,12 +422,10 @@ impl Spec {
             Some(_) => format!("bad value for `{}`: {}", error.path(), error.inner()),
             None => format!("bad arguments for {}: {}", self.name, error.inner()),
         };
-        ArgProblem {
+        ArgProblem::new(
             argument,
-            blame: Blame::default(),
-            message: message.replace("unknown variant", "unknown choice"),
-            help: None,
-        }
+            message.replace("unknown variant", "unknown choice"),
+        )
     }
 }
 

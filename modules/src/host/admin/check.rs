@@ -31,3 +31,14 @@ pub(crate) fn check_file_name(argument: &str, value: &str) -> Result<()> {
     }
     check_name(argument, value)
 }
+
+/// As [`check_name`], for a field of a line whose fields are separated by blanks.
+pub(crate) fn check_word(argument: &str, value: &str) -> Result<()> {
+    check_name(argument, value)?;
+    if value.contains(char::is_whitespace) {
+        return Err(
+            Error::invalid(format!("`{argument}` must be one word: {value:?}")).at(argument),
+        );
+    }
+    Ok(())
+}

@@ -15,7 +15,7 @@ mod uri;
 mod wait_for;
 mod wait_for_connection;
 
-pub use fallback::ansible_fallback;
+pub use fallback::AnsibleModule;
 pub use job::{check_unpolled, in_background};
 pub use library::{library, needs_ansible};
 

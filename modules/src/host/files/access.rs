@@ -12,7 +12,7 @@ use super::entry::{Entry, Kind};
 const CHATTR: &str = "run chattr with the command module";
 
 /// Ansible's other common file arguments.
-pub(super) const REFUSED: &[(&str, &str)] = &[("attributes", CHATTR), ("attr", CHATTR)];
+pub(crate) const REFUSED: &[(&str, &str)] = &[("attributes", CHATTR), ("attr", CHATTR)];
 
 #[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
 pub(crate) struct Access {

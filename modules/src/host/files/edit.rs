@@ -367,7 +367,7 @@ pub(super) fn with_access_note(message: &str, edit: Option<&Edit>) -> String {
     }
 }
 
-pub(super) fn finish(edit: Option<Edit>, report: Report) -> Plan {
+pub(crate) fn finish(edit: Option<Edit>, report: Report) -> Plan {
     match edit {
         Some(edit) => edit.plan(report),
         None => report.into(),

@@ -38,7 +38,7 @@ impl Encoding {
                     .find_map(|label| encoding_rs::Encoding::for_label(label.as_bytes()));
                 let writable = known.filter(|encoding| encoding.output_encoding() == *encoding);
                 Self::Other(writable.ok_or_else(|| {
-                    Error::invalid(format!("the encoding `{name}` is not supported"))
+                    Error::unsupported(format!("the encoding `{name}` is not supported"))
                         .help("use one such as utf-8, utf-16, latin-1, iso-8859-15 or windows-1252")
                 })?)
             }

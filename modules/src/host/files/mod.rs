@@ -5,6 +5,7 @@
 
 mod access;
 mod archive;
+mod assemble;
 mod blockinfile;
 mod checkout;
 mod context;
@@ -42,8 +43,8 @@ mod text_file;
 mod tree;
 mod unarchive;
 
-pub(crate) use access::Access;
-pub(crate) use edit::{Edit, Source, WriteOptions};
+pub(crate) use access::{Access, REFUSED};
+pub(crate) use edit::{Edit, Source, WriteOptions, finish};
 pub(crate) use fields::Fields;
 pub(crate) use install::local_content;
 pub(crate) use mode::Mode;
@@ -52,12 +53,14 @@ pub(crate) use pattern::Pattern;
 pub(crate) use probe::{File, Probe};
 pub(crate) use script_io::{last_output, receive, with_streams};
 pub(crate) use shell_words::split;
+pub(crate) use template::template_as_copy;
 pub(crate) use text::{lines_of, python_json};
 pub(crate) use text_file::{TextFile, normalized, runnable};
 
 use pvbook_converge::Spec;
 
 pub(crate) static SPECS: &[&Spec] = &[
+    &assemble::SPEC,
     &blockinfile::SPEC,
     &copy::SPEC,
     &fetch::SPEC,

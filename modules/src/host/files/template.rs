@@ -1,4 +1,6 @@
-use pvbook_converge::{Error, Json, Module, Observer, Plan, Result, Spec};
+use std::path::Path;
+
+use pvbook_converge::{Error, Json, Map, Module, Observer, Plan, Result, Spec};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -57,14 +59,56 @@ impl Template {
     fn encoding(&self) -> &str {
         self.output_encoding.as_deref().unwrap_or("utf-8")
     }
+}
 
+impl Syntax {
     /// The line break, which a task may also spell with backslashes.
     fn newline(&self) -> Option<String> {
-        self.syntax
-            .newline_sequence
+        self.newline_sequence
             .as_ref()
             .map(|text| text.replace("\\n", "\n").replace("\\r", "\r"))
     }
+
+    fn render(&self, observer: &Observer, template: &Path, dest: &str) -> Result<Json> {
+        let mut options = serde_json::json!(self)
+            .as_object()
+            .cloned()
+            .unwrap_or_default();
+        options.insert("newline_sequence".into(), self.newline().into());
+        options.insert("dest".into(), dest.into());
+        options.retain(|_, value| !value.is_null());
+        observer.pin("rendered", || {
+            observer.render_template(template, &options).map(Json::from)
+        })
+    }
+}
+
+/// If `module` is this one: the arguments of a `copy` that writes the rendered text.
+pub(crate) fn template_as_copy(
+    observer: &Observer,
+    module: &str,
+    args: &Map,
+) -> Result<Option<Map>> {
+    if !SPEC.answers_to(module) {
+        return Ok(None);
+    }
+    let mut known = args.clone();
+    known.retain(|name, _| SPEC.param(name).is_some());
+    let template: Template = SPEC.parse(known)?;
+    if template.output_encoding.is_some() {
+        let problem = "a template with `output_encoding` cannot be left to Ansible";
+        return Err(Error::failed(problem).at("output_encoding"));
+    }
+    let path = observer.find_file("templates", &template.src)?;
+    let syntax = serde_json::json!(template.syntax);
+    let mut copy = args.clone();
+    copy.retain(|name, _| name != "src" && syntax.get(name).is_none());
+    let dest = &template.destination.dest;
+    copy.insert(
+        "content".into(),
+        template.syntax.render(observer, &path, dest)?,
+    );
+    Ok(Some(copy))
 }
 
 impl Module for Template {
@@ -75,7 +119,10 @@ impl Module for Template {
             let error = Error::invalid("a template cannot be on the target");
             return Err(error.help("`fetch` it first").at("remote_src"));
         }
-        if !matches!(self.newline().as_deref(), None | Some("\n" | "\r" | "\r\n")) {
+        if !matches!(
+            self.syntax.newline().as_deref(),
+            None | Some("\n" | "\r" | "\r\n")
+        ) {
             return Err(Error::invalid(r"newline_sequence must be \n, \r or \r\n"));
         }
         Encoding::named(self.encoding())?;
@@ -84,16 +131,9 @@ impl Module for Template {
 
     async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {
         let path = observer.find_file("templates", &self.src)?;
-        let mut options = serde_json::json!(self.syntax)
-            .as_object()
-            .cloned()
-            .unwrap_or_default();
-        options.insert("newline_sequence".into(), self.newline().into());
-        options.insert("dest".into(), self.destination.dest.as_str().into());
-        options.retain(|_, value| !value.is_null());
-        let text = observer.pin("rendered", || {
-            observer.render_template(&path, &options).map(Json::from)
-        })?;
+        let text = self
+            .syntax
+            .render(observer, &path, &self.destination.dest)?;
         let mut output = String::new();
         if Encoding::name_implies_mark(self.encoding()) {
             output.push(BYTE_ORDER_MARK);

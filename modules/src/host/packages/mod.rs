@@ -8,6 +8,7 @@ mod apt;
 mod apt_key;
 mod apt_repository;
 mod deb822_repository;
+mod debconf;
 mod dnf;
 mod dpkg;
 mod dpkg_selections;
@@ -15,6 +16,8 @@ mod git;
 mod openpgp;
 mod package;
 mod pip;
+mod rpm_key;
+mod yum_repository;
 
 use pvbook_converge::Spec;
 
@@ -24,11 +27,14 @@ pub(crate) static SPECS: &[&Spec] = &[
     &apt_key::SPEC,
     &apt_repository::SPEC,
     &deb822_repository::SPEC,
+    &debconf::SPEC,
     &dnf::SPEC,
     &dpkg_selections::SPEC,
     &git::SPEC,
     &package::SPEC,
     &pip::SPEC,
+    &rpm_key::SPEC,
+    &yum_repository::SPEC,
 ];
 
 /// The packages that a `name` argument lists.

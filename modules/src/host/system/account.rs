@@ -7,7 +7,7 @@ use crate::host::admin::{Answer, check_name, script};
 pub(super) fn refuse_local(local: bool) -> Result<()> {
     if local {
         let error =
-            Error::invalid("`local: true` is not supported, as libuser's tools are not used");
+            Error::unsupported("`local: true` is not supported, as libuser's tools are not used");
         return Err(error.help("leave it out to use useradd's").at("local"));
     }
     Ok(())

@@ -4,11 +4,18 @@ mod account;
 mod alternatives;
 mod authorized_key;
 mod cron;
+mod firewalld;
 mod group;
 mod hostname;
+mod keygen;
 mod known_hosts;
+mod locale_gen;
 mod modprobe;
 mod mount;
+mod openssh_keypair;
+mod pam_limits;
+mod pamd;
+mod selinux;
 mod service;
 mod sysctl;
 mod systemd;
@@ -22,11 +29,17 @@ pub(crate) static SPECS: &[&Spec] = &[
     &alternatives::SPEC,
     &authorized_key::SPEC,
     &cron::SPEC,
+    &firewalld::SPEC,
     &group::SPEC,
     &hostname::SPEC,
     &known_hosts::SPEC,
+    &locale_gen::SPEC,
     &modprobe::SPEC,
     &mount::SPEC,
+    &openssh_keypair::SPEC,
+    &pam_limits::SPEC,
+    &pamd::SPEC,
+    &selinux::SPEC,
     &service::SPEC,
     &sysctl::SPEC,
     &systemd::SPEC,

@@ -20,3 +20,7 @@ lines: "one\ntwo\n\nfour\n"
 tabbed: "a\tb"
 long: The quick brown fox jumps over the lazy dog and keeps on running through the forest until it reaches a well-known river
 done: {changed: true, failed: false}
+b__ports: ["{{ 1 + 1 }}"]
+a__ports: [1]
+a__limits: {open: {soft: 1}, users: [ann]}
+b__limits: {open: {soft: 2, hard: 3}, users: [bob]}

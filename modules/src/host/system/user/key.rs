@@ -7,6 +7,7 @@ use serde::Deserialize;
 
 use crate::host::admin::{Answer, PlannedSteps, check_line, option, script, transition};
 use crate::host::system::account::Account;
+use crate::host::system::keygen::{self, Summary};
 
 #[derive(Deserialize, JsonSchema)]
 pub(super) struct UserKey {
@@ -63,14 +64,13 @@ impl UserKey {
 
     /// A warning if the key that is there has another type, size or comment than the task gives.
     pub fn difference(&self, answer: &Answer) -> Option<String> {
-        // ssh-keygen prints `BITS FINGERPRINT COMMENT (TYPE)`.
         let fingerprint = answer.get("fingerprint");
-        let (bits, rest) = fingerprint.split_once(' ')?;
-        let (comment, kind) = rest
-            .split_once(' ')?
-            .1
-            .strip_suffix(')')?
-            .rsplit_once(" (")?;
+        let Summary {
+            bits,
+            comment,
+            kind,
+            ..
+        } = Summary::parse(&fingerprint)?;
         let has_one_size = kind.starts_with("ED25519");
         let argument = if self
             .ssh_key_type
@@ -120,37 +120,18 @@ impl UserKey {
             .ssh_key_comment
             .as_deref()
             .map_or("\"ansible-generated on $(uname -n)\"".into(), quote);
-        // With no terminal, ssh-keygen reads the passphrase from its input, where `ps` cannot see it.
-        let keygen = match self
-            .ssh_key_passphrase
-            .as_deref()
-            .filter(|phrase| !phrase.is_empty())
-        {
-            Some(phrase) => {
-                check_line("ssh_key_passphrase", phrase)?;
-                format!(
-                    "p={}; printf '%s\\n' \"$p\" \"$p\" | SSH_ASKPASS_REQUIRE=never setsid ssh-keygen",
-                    quote(phrase)
-                )
-            }
-            None => "ssh-keygen -N ''".to_owned(),
-        };
-        // Made in a private directory, and brought to the home's file system before it takes the old key's
-        // name, so that the old key survives a failure.
+        let passphrase = self.ssh_key_passphrase.as_deref();
+        check_line("ssh_key_passphrase", passphrase.unwrap_or_default())?;
+        let bits = option("-b", self.ssh_key_bits.filter(|bits| *bits > 0));
+        let arguments = format!(" -t {}{bits} -C {comment}", quote(self.kind()));
         let text = format!(
             "pv_need ssh-keygen; k={} o={}:{}; d=${{k%/*}}/\n\
              [ -d \"$d\" ] || {{ mkdir -m 700 \"$d\" && chown -h $o \"${{k%/*}}\"; }} || exit\n\
-             t=$(mktemp -d) || exit; trap 'rm -rf \"$t\" \"$k.pvbook\" \"$k.pub.pvbook\"' EXIT\n\
-             trap 'exit 1' HUP INT TERM PIPE\n\
-             {keygen} -q -t {}{} -C {comment} -f \"$t/key\" && chown $o \"$t/key\" \"$t/key.pub\" &&\n\
-             mv -fT \"$t/key\" \"$k.pvbook\" && mv -fT \"$t/key.pub\" \"$k.pub.pvbook\" &&\n\
-             mv -fT \"$k.pvbook\" \"$k\" && mv -fT \"$k.pub.pvbook\" \"$k.pub\" || exit\n\
-             ! pv_has restorecon || restorecon -R \"$d\" || :",
+             {}! pv_has restorecon || restorecon \"$d\" || :",
             quote(&path),
             account.uid,
             account.gid,
-            quote(self.kind()),
-            option("-b", self.ssh_key_bits.filter(|bits| *bits > 0)),
+            keygen::generate(passphrase, &arguments, "chown $o \"$t/key\" \"$t/key.pub\""),
         );
         let before = if answer.has("public") {
             "old key"
