@@ -3,6 +3,7 @@
 mod approval;
 mod cli;
 mod config;
+mod galaxy;
 mod inventory;
 mod paths;
 mod playbook;

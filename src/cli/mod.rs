@@ -10,6 +10,7 @@ mod doctor;
 mod exec;
 mod exit;
 mod flags;
+mod galaxy;
 mod graph;
 mod hosts;
 mod init;
@@ -69,6 +70,9 @@ enum Command {
     Doctor(doctor::Args),
     /// Encrypt, decrypt, view, edit or rekey secrets in Ansible Vault's format
     Vault(vault::Args),
+    /// Install roles and collections from Galaxy, git and archives
+    #[command(subcommand)]
+    Galaxy(galaxy::Command),
     /// Start a new project
     Init(init::Args),
     /// The simulated cluster
@@ -108,6 +112,7 @@ fn dispatch(command: Command) -> Result<Exit, Failure> {
         Command::Inventory(args) => inventory::run(&args),
         Command::Doc(args) => doc::run(&args),
         Command::Doctor(args) => doctor::run(&args),
+        Command::Galaxy(command) => galaxy::run(&command),
         Command::Init(args) => init::run(&args),
         Command::Vault(args) => vault::run(&args),
         Command::Sim(SimCommand::Serve(args)) => serve::run(&args),

@@ -46,6 +46,8 @@ const KEYS: &[(&str, &str, Use)] = &[
     ("diff.always", "DIFF_ALWAYS", Flag(|s, on| s.diff = on)),
     ("tags.run", "RUN_TAGS", Text(|s, v| s.tags = v.list(',').map(String::from).collect())),
     ("tags.skip", "SKIP_TAGS", Text(|s, v| s.skip_tags = v.list(',').map(String::from).collect())),
+    ("galaxy.server", "GALAXY_SERVER", Text(|s, v| s.galaxy_server = Some(v.text.into()))),
+    ("galaxy.server_list", "GALAXY_SERVER_LIST", Text(|s, v| s.has_galaxy_server_list = !v.text.is_empty())),
     ("pvbook.ansible_fallback", "", Flag(|s, on| s.ansible_fallback = on)),
 
     ("defaults.transport", "TRANSPORT", Variable("ansible_connection")),

@@ -53,6 +53,8 @@ pub struct Settings {
     pub vault_identities: Vec<String>,
     pub vault_encrypt_identity: Option<String>,
     pub ansible_fallback: bool,
+    pub galaxy_server: Option<String>,
+    pub has_galaxy_server_list: bool,
     pub verbosity: u8,
     pub color: Option<bool>,
     pub hide_ok: bool,

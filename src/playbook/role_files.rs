@@ -35,11 +35,11 @@ impl Walk<'_> {
             return Ok(found.clone());
         }
         let tried: indexmap::IndexSet<_> = tried.into_iter().collect();
-        Err(not_found(
-            &format!("the role `{name}`"),
-            &Vec::from_iter(tried),
-            span,
-        ))
+        let missing = not_found(&format!("the role `{name}`"), &Vec::from_iter(tried), span);
+        if missing.help.is_some() && !name.contains('.') {
+            return Err(missing);
+        }
+        Err(missing.help("`pvbook galaxy install -r requirements.yml` installs the roles and collections that the file lists"))
     }
 
     /// Where `namespace.collection.name`, or a short name under `collections`, would be installed.

@@ -52,6 +52,19 @@ enum Action {
         #[command(flatten)]
         passwords: Passwords,
     },
+    /// Encrypt files with a new password
+    Rekey {
+        #[arg(required = true, value_name = "FILE")]
+        paths: Vec<PathBuf>,
+        /// The new password, as --vault-id takes it. Without this or the next, it is asked for
+        #[arg(long, value_name = "[ID@]SOURCE")]
+        new_vault_id: Option<String>,
+        /// A file or a program that gives the new password
+        #[arg(long, value_name = "FILE", conflicts_with = "new_vault_id")]
+        new_vault_password_file: Option<String>,
+        #[command(flatten)]
+        passwords: Passwords,
+    },
     /// Print a `!vault` value to paste into YAML
     #[command(alias = "encrypt_string")]
     EncryptString {
@@ -113,6 +126,29 @@ pub fn run(args: &Args) -> Result<Exit, Failure> {
         }
         Action::Edit { path, passwords } => {
             edit::edit(path, &keys(passwords, &settings, Prompt::Once)?).map_err(about(path))?;
+        }
+        Action::Rekey {
+            paths,
+            new_vault_id,
+            new_vault_password_file,
+            passwords,
+        } => {
+            let old_keys = keys(passwords, &settings, Prompt::Once)?;
+            let new_password = Passwords {
+                vault_id: Vec::from_iter(new_vault_id.clone()),
+                vault_password_file: Vec::from_iter(new_vault_password_file.clone()),
+                ask_vault_pass: false,
+            };
+            // The settings name the old password.
+            let new_keys = keys(&new_password, &Settings::default(), Prompt::Twice)?;
+            let key = new_keys.first().ok_or("there is no new password")?;
+            let files = Files {
+                paths: paths.clone(),
+                output: None,
+            };
+            files.convert("Rekeyed", &|sealed| {
+                close(&open(sealed, &old_keys)?, key, key.id.as_deref()).map(Into::into)
+            })?;
         }
         Action::EncryptString {
             text,

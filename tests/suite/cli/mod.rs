@@ -2,6 +2,7 @@
 
 mod commands;
 mod flags;
+mod galaxy;
 mod init;
 mod ls;
 mod mistakes;

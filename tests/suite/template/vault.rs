@@ -274,3 +274,33 @@ fn a_vaulted_variable_is_told_from_a_plain_one() {
         serde_json::json!([true, false])
     );
 }
+
+#[test]
+fn rekey_changes_all_files_or_none() {
+    let project = Project::new()
+        .with("old", "old password")
+        .with("new", "new password")
+        .with("one.yml", "a: 1\n")
+        .with("two.yml", "b: 2\n");
+    project
+        .run("vault encrypt one.yml --vault-password-file old")
+        .success();
+    let rekey = "vault rekey one.yml two.yml --vault-password-file old --new-vault-id prod@new";
+    project.run(rekey).exits(1).says("no file was changed");
+    project
+        .run("vault encrypt two.yml --vault-password-file old")
+        .success();
+    project.run(rekey).success();
+    assert!(
+        project
+            .read("one.yml")
+            .starts_with("$ANSIBLE_VAULT;1.2;AES256;prod\n")
+    );
+    project
+        .run("vault view one.yml --vault-password-file old")
+        .exits(1);
+    let viewed = project
+        .run("vault view one.yml two.yml --vault-password-file new")
+        .success();
+    assert_eq!(viewed.stdout, "a: 1\nb: 2\n");
+}
