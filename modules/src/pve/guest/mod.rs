@@ -18,6 +18,7 @@ pub(crate) mod destroy;
 pub(crate) mod disk;
 pub(crate) mod disk_resize;
 pub(crate) mod drive;
+mod incoming_disk;
 pub(crate) mod info;
 pub(crate) mod migrate;
 pub(crate) mod nic;

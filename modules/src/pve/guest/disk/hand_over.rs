@@ -12,7 +12,8 @@ use super::is_unused;
 use crate::arguments::refuse_arguments;
 use crate::pve::guest::common::cloned_from::boot_disk;
 use crate::pve::guest::common::{Search, check_no_other_user, check_unprotected, wait_until_idle};
-use crate::pve::guest::drive::{Drive, Reassignment, bus, incoming};
+use crate::pve::guest::drive::{Drive, Reassignment, bus};
+use crate::pve::guest::incoming_disk;
 use crate::pve::guest::settings::{boot, plugs_disk, staged};
 
 /// The drive options that only some buses have (qemu-server, `QemuServer/Drive.pm`).
@@ -110,7 +111,7 @@ impl Source {
         let plan_of =
             |step: Step| Plan::from(Change::new(Report::about(target.subject())).step(step));
         if target.get(slot).is_none()
-            && let Some(step) = incoming::recover(pve, target, slot).await?
+            && let Some(step) = incoming_disk::recover(pve, target, slot).await?
         {
             let (Some(source), Some(_)) = (&source, offered) else {
                 return Ok(Some(plan_of(step)));
@@ -124,7 +125,7 @@ impl Source {
         }
         let (source, offered) = match (&source, offered, target.get(slot)) {
             (Some(source), Some(offered), None) => (source, offered),
-            (_, None, Some(_)) => return Ok(incoming::conclude(target, slot)?.map(plan_of)),
+            (_, None, Some(_)) => return Ok(incoming_disk::conclude(target, slot)?.map(plan_of)),
             (Some(source), Some(_), Some(_)) => {
                 let problem = format!(
                     "{target} has a disk at {slot} already, and {source} still has its {source_slot}"
@@ -147,7 +148,7 @@ impl Source {
         {
             reassignment.renamed.props.set("size", &size.to_string())?;
         }
-        if let Some(step) = incoming::announce(pve, target, &reassignment.renamed).await? {
+        if let Some(step) = incoming_disk::announce(pve, target, &reassignment.renamed).await? {
             return Ok(Some(plan_of(step)));
         }
         let value = reassignment.renamed.props.to_string();

@@ -1,7 +1,6 @@
 //! The drives in a VM's config, and the mounts in a container's.
 
 mod format;
-pub(crate) mod incoming;
 mod names;
 mod reassign;
 mod unused;

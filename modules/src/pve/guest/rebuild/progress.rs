@@ -7,7 +7,8 @@ use pvbook_pve::props::Props;
 use crate::pve::guest::common::generation::{escape, unescape};
 use crate::pve::guest::common::{ClonedFrom, Description, Marker, volumes};
 use crate::pve::guest::destroy::spare;
-use crate::pve::guest::drive::{Drive, incoming};
+use crate::pve::guest::drive::Drive;
+use crate::pve::guest::incoming_disk;
 use crate::pve::guest::settings::origin::fingerprint;
 
 /// The field of the phase. The names of the other fields begin with it.
@@ -260,7 +261,7 @@ impl Progress {
         }
         ClonedFrom::erase(marker, TEMPLATE);
         for exchange in &self.exchanges {
-            incoming::forget(marker, &exchange.parking);
+            incoming_disk::forget(marker, &exchange.parking);
         }
         for exchange in &self.exchanges {
             marker.set(&slot_field(&exchange.slot), None);

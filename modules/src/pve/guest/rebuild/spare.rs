@@ -13,7 +13,8 @@ use crate::pve::guest::common::{ClonedFrom, Description, Marker, Search};
 use crate::pve::guest::destroy::spare::{SPARE_VMID, destroy, disarm, find, selector};
 use crate::pve::guest::disk::VmDisk;
 use crate::pve::guest::disk_resize::DiskResize;
-use crate::pve::guest::drive::{Drive, Format, Reassignment, incoming};
+use crate::pve::guest::drive::{Drive, Format, Reassignment};
+use crate::pve::guest::incoming_disk;
 use crate::pve::guest::settings::{boot, staged};
 
 /// A spare's id is this plus its VM's. A fixed id is the same in a plan and in every run, makes a repeated request
@@ -48,7 +49,7 @@ impl Round<'_> {
         if let (Some(spare), Some(exchange)) = (&spare, lacking)
             && spare.get(&exchange.slot).is_none()
             && let Some(step) =
-                incoming::recover(&self.search.pve, guest, &exchange.parking).await?
+                incoming_disk::recover(&self.search.pve, guest, &exchange.parking).await?
         {
             staged::refuse_others(&self.search.pve, guest).await?;
             return Ok(self.change(step).into());
@@ -141,7 +142,7 @@ impl Round<'_> {
         let reassignment = Reassignment::observe(pve, &disk, guest, &exchange.parking).await?;
         let mut parked = Drive::new(&exchange.parking, Props::new(&exchange.parking));
         parked.props.set("file", reassignment.renamed.volume())?;
-        if let Some(step) = incoming::announce(pve, guest, &parked).await? {
+        if let Some(step) = incoming_disk::announce(pve, guest, &parked).await? {
             staged::refuse_others(pve, guest).await?;
             return Ok(self.change(step).into());
         }

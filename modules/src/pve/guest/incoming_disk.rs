@@ -8,9 +8,9 @@ use pvbook_cluster::volume::is_stand_in;
 use pvbook_converge::{Effect, Guest, Pve, Result, Step};
 use pvbook_pve::props::Props;
 
-use super::Drive;
 use crate::pve::guest::common::generation::{escape, unescape};
 use crate::pve::guest::common::{Description, Marker, description_write, volumes};
+use crate::pve::guest::drive::Drive;
 use crate::pve::guest::settings::origin;
 
 const NOTE_PRIVILEGE: &str = "VM.Config.Options";
@@ -19,12 +19,12 @@ fn field(slot: &str) -> String {
     format!("incoming.{slot}")
 }
 
-pub(crate) fn forget(marker: &mut Marker, slot: &str) {
+pub(super) fn forget(marker: &mut Marker, slot: &str) {
     marker.set(&field(slot), None);
 }
 
 /// `drive` is as `target` is to get it. `None` if the note is there already, or cannot be written.
-pub(crate) async fn announce(pve: &Pve<'_>, target: &Guest, drive: &Drive) -> Result<Option<Step>> {
+pub(super) async fn announce(pve: &Pve<'_>, target: &Guest, drive: &Drive) -> Result<Option<Step>> {
     let mut description = Description::of(target)?;
     let (field, note) = (field(&drive.slot), escape(&drive.props.to_string()));
     if description.field(&field) == Some(&note)
@@ -43,7 +43,7 @@ pub(crate) async fn announce(pve: &Pve<'_>, target: &Guest, drive: &Drive) -> Re
 }
 
 /// The step that removes the note for a disk that has arrived, if there is one.
-pub(crate) fn conclude(target: &Guest, slot: &str) -> Result<Option<Step>> {
+pub(super) fn conclude(target: &Guest, slot: &str) -> Result<Option<Step>> {
     let mut description = Description::of(target)?;
     if description.field(&field(slot)).is_none() {
         return Ok(None);
@@ -57,7 +57,7 @@ pub(crate) fn conclude(target: &Guest, slot: &str) -> Result<Option<Step>> {
 }
 
 /// For an empty `slot`: the step that attaches its disk, if that was left between the two VMs.
-pub(crate) async fn recover(pve: &Pve<'_>, target: &Guest, slot: &str) -> Result<Option<Step>> {
+pub(super) async fn recover(pve: &Pve<'_>, target: &Guest, slot: &str) -> Result<Option<Step>> {
     let description = Description::of(target)?;
     let Some(note) = description.field(&field(slot)) else {
         return Ok(None);
