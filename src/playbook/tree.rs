@@ -296,7 +296,7 @@ impl Task {
     /// Like [`Task::title`], given the rendered name.
     pub fn titled(&self, name: &str) -> String {
         match &self.context.role {
-            Some(role) => format!("{} : {name}", role.name),
+            Some(role) => format!("{} : {name}", role.full_name()),
             None => name.to_owned(),
         }
     }
