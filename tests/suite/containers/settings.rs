@@ -48,7 +48,7 @@ fn a_mount_point_is_allocated_once_and_never_replaced() {
         .success();
     assert_eq!(
         lab.value(201, "mp0"),
-        "ceph:vm-201-disk-0,backup=1,mp=/data,size=20G"
+        "ceph:vm-201-disk-0,mp=/data,backup=1,size=20G"
     );
     lab.apply("- ct_config: {delete: mp0}").success();
     assert_eq!(lab.value(201, "unused0"), "ceph:vm-201-disk-0");

@@ -138,7 +138,7 @@ const DESTROY: Scenario = Scenario {
 
 /// The parts of a value that differ between two good runs.
 static CHANCE: LazyLock<Regex> = LazyLock::new(|| {
-    let pattern = r"(?i)([0-9a-f]{2}:){5}[0-9a-f]{2}|(?:vmid=|vm-|base-|ci\.\w+=|from\.id=)[\w:]+|pvbook-ci-[\w-]+| boot=\d+|disk-\d+|\b\d+/vm";
+    let pattern = r"(?i)([0-9a-f]{2}:){5}[0-9a-f]{2}|(?:vmid=|vm-|base-|ci\.\w+=|from\.id=)[\w:]+|from\.volume=\w+|pvbook-ci-[\w-]+| boot=\d+|disk-\d+|\b\d+/vm";
     Regex::new(pattern).unwrap()
 });
 
