@@ -77,6 +77,14 @@ const REFUSED: &[(&str, &str)] = &[
         "find: {paths: /var, size: 40GB}",
         "then one of b, k, m, g, t",
     ),
+    (
+        "firewalld: {masquerade: true, state: enabled, timeout: 60}",
+        "this setting takes no `timeout`",
+    ),
+    (
+        "firewalld: {port: 80/tcp, state: enabled, permanent: true, timeout: 60}",
+        "`timeout` needs `immediate: true`",
+    ),
     ("setup: {gather_subset: netwrok}", "did you mean `network`?"),
 ];
 

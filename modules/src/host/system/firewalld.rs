@@ -218,7 +218,9 @@ impl Module for Firewalld {
         if let Some(zone) = &self.zone {
             check_word("zone", zone)?;
         }
-        let is_about_zone = self.setting()?.title.starts_with("zone ");
+        let setting = self.setting()?;
+        let is_about_zone = setting.title.starts_with("zone ");
+        let is_temporary = self.timeout > 0 && setting.is_wanted;
         let has_zone_state = matches!(self.state, State::Present | State::Absent);
         refuse_arguments([
             (
@@ -235,6 +237,16 @@ impl Module for Firewalld {
                 self.zone.is_none() && (self.interface.is_some() || self.target.is_some()),
                 "zone",
                 "`interface` and `target` need a `zone`",
+            ),
+            (
+                is_temporary && !setting.takes_timeout,
+                "timeout",
+                "this setting takes no `timeout`, and would stay on",
+            ),
+            (
+                is_temporary && !self.is_immediate(),
+                "timeout",
+                "`timeout` needs `immediate: true`, as a permanent setting stays on",
             ),
             (
                 self.offline && !self.permanent,
@@ -285,7 +297,7 @@ impl Module for Firewalld {
             let mut arguments = setting.turn_off.clone();
             if setting.is_wanted {
                 arguments.clone_from(&setting.turn_on);
-                if configuration == "runtime" && setting.takes_timeout && self.timeout > 0 {
+                if configuration == "runtime" && self.timeout > 0 {
                     arguments += &format!(" --timeout={}", self.timeout);
                 }
             }
