@@ -8,13 +8,13 @@ from pathlib import Path
 
 from cluster_cases import bound, composed, drift, fleet, orphans
 from harness import Bench
-from host_cases import crowd, engine, scale, ssh, startup
+from host_cases import crowd, engine, fallback, scale, ssh, startup
 from plays import Row
 
 CASES: dict[str, Callable[[Bench], Iterator[Row]]] = {
     case.__name__: case
     for case in (fleet, composed, bound, drift, orphans)
-    + (engine, scale, ssh, crowd, startup)
+    + (engine, scale, ssh, fallback, crowd, startup)
 }
 
 

@@ -87,6 +87,23 @@ def ssh(bench: Bench) -> Iterator[Row]:
         yield Row(work, own, beside(own, "pyinfra", theirs))
 
 
+def fallback(bench: Bench) -> Iterator[Row]:
+    """A module that only Ansible has, on one host and on five."""
+    options = f"-F {bench.root}/ssh_config"
+    tasks: list[Task] = [
+        {"community.general.python_requirements_info": {}, "register": "found"}
+    ] * 20
+    tasks.append({"assert": {"that": "found.python_version is defined"}})
+    bench.write("site.yml", play(tasks))
+    for count in (1, 5):
+        bench.write("hosts.yml", hosts(count, ansible_ssh_common_args=options))
+        with bench.sshd():
+            own = bench.median([*ours(bench), "--ansible-fallback"], 3)
+            theirs = bench.median(["env", "ANSIBLE_PIPELINING=1", *ansible()], 3)
+        work = f"{count} SSH hosts by 20 tasks that are left to Ansible"
+        yield Row(work, own, beside(own, "Ansible", theirs))
+
+
 def crowd(bench: Bench) -> Iterator[Row]:
     """Every host at once, with too few descriptors for a shell on each."""
     count, options = 500, f"-F {bench.root}/ssh_config"
