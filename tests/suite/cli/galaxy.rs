@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex};
 
 use serde_json::{Value, json};
 
+use crate::support::names_in;
 use crate::support::{Project, Ran};
 
 /// Serves what it is given, by path and query.
@@ -153,15 +154,6 @@ fn install(project: &Project, requirements: &str, flags: &str) -> Ran {
     project.run(&format!("galaxy install -r requirements.yml {flags}"))
 }
 
-fn names_in(project: &Project, folder: &str) -> Vec<String> {
-    let entries = project.path(folder).read_dir().into_iter().flatten();
-    let mut names: Vec<_> = entries
-        .map(|entry| entry.unwrap().file_name().into_string().unwrap())
-        .collect();
-    names.sort();
-    names
-}
-
 #[test]
 fn roles_and_collections_come_with_their_dependencies_and_then_run() {
     let galaxy = Galaxy::start();
@@ -204,7 +196,7 @@ fn roles_and_collections_come_with_their_dependencies_and_then_run() {
     install(&project, requirements, "")
         .success()
         .never_says("installed");
-    assert_eq!(names_in(&project, "roles"), ["ann.base", "ann.web"]);
+    assert_eq!(names_in(&project.path("roles")), ["ann.base", "ann.web"]);
 
     install(&project, "collections: [my.kit:==1.0.0, my.util:>=2]", "")
         .exits(1)
@@ -218,7 +210,7 @@ fn roles_and_collections_come_with_their_dependencies_and_then_run() {
             .contains("1.2.0")
     );
     install(&project, older, "-p other --no-deps").success();
-    assert_eq!(names_in(&project, "other"), ["ann.web"]);
+    assert_eq!(names_in(&project.path("other")), ["ann.web"]);
 }
 
 #[test]
@@ -251,7 +243,10 @@ fn git_repositories_and_archives_are_installed() {
         "collections": [format!("git+file://{repository}#/kit/,v1")],
     });
     install(&project, &requirements.to_string(), "").success();
-    assert_eq!(names_in(&project, "roles"), ["far", "local", "old", "repo"]);
+    assert_eq!(
+        names_in(&project.path("roles")),
+        ["far", "local", "old", "repo"]
+    );
     assert_eq!(
         [
             project.read("roles/old/edition"),
@@ -260,7 +255,7 @@ fn git_repositories_and_archives_are_installed() {
         ["one", "two\n"]
     );
     assert_eq!(
-        names_in(&project, "collections/ansible_collections/my/kit"),
+        names_in(&project.path("collections/ansible_collections/my/kit")),
         ["galaxy.yml"]
     );
     install(&project, &requirements.to_string(), "")
@@ -330,6 +325,6 @@ fn an_archive_cannot_reach_outside_its_folder_and_a_failed_install_changes_nothi
             .read("roles/ann.web/tasks/main.yml")
             .contains("web 1")
     );
-    assert_eq!(names_in(&project, "roles"), ["ann.web"]);
-    assert_eq!(names_in(&project, "outside"), ["kept"]);
+    assert_eq!(names_in(&project.path("roles")), ["ann.web"]);
+    assert_eq!(names_in(&project.path("outside")), ["kept"]);
 }

@@ -10,12 +10,7 @@ fn files(lab: &Lab, content: &str) -> Vec<String> {
         .sim
         .file_path("pve1", &format!("local:{content}/any"))
         .unwrap();
-    let entries = std::fs::read_dir(any.parent().unwrap()).unwrap();
-    let mut names: Vec<_> = entries
-        .map(|entry| entry.unwrap().file_name().into_string().unwrap())
-        .collect();
-    names.sort();
-    names
+    crate::support::names_in(any.parent().unwrap())
 }
 
 #[test]

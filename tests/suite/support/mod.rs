@@ -42,3 +42,13 @@ pub fn eventually(what: &str, mut done: impl FnMut() -> bool) {
         );
     }
 }
+
+/// The names of a folder's entries, sorted.
+pub fn names_in(folder: &std::path::Path) -> Vec<String> {
+    let entries = folder.read_dir().unwrap();
+    let mut names: Vec<_> = entries
+        .map(|entry| entry.unwrap().file_name().into_string().unwrap())
+        .collect();
+    names.sort();
+    names
+}
