@@ -12,9 +12,10 @@ use crate::reliability::sweep::{Rules, Scenario, sweeps};
 use crate::support::eventually;
 
 const SINGLE: &str = "- vm_clone: {template: debian-12, ipconfig0: ip=192.0.2.60/24}";
+const PARTIAL_CHECK: &str = "-e pve_partial_address_check=true";
 
 #[test]
-fn with_a_node_down_a_range_hands_out_nothing_new() {
+fn with_a_node_down_no_new_address_is_given() {
     let lab = Lab::new(&with_guests(&[vm(301, "far", 100, "", "node: pve3")])).numbered(1);
     lab.apply(&clone_in_range()).success();
     lab.sim.node_down("pve3").unwrap();
@@ -24,24 +25,32 @@ fn with_a_node_down_a_range_hands_out_nothing_new() {
     lab.refuses(&clone_in_range())
         .says("cannot tell which addresses")
         .says("node pve3 is offline");
-    lab.apply(SINGLE)
+    lab.without_writes(|| lab.run_with(PARTIAL_CHECK))
+        .says("cannot tell which addresses");
+    lab.refuses(SINGLE)
+        .says("cannot tell whether 192.0.2.60 is free")
+        .says("node pve3 is offline")
+        .says("pve_partial_address_check");
+    lab.run_with(PARTIAL_CHECK)
         .success()
         .says("another guest may have the same address");
     assert_eq!(host_numbers(&lab, 101..=102), [101, 60]);
 }
 
 #[test]
-fn a_guest_whose_config_cannot_be_read_stops_a_range() {
+fn a_guest_whose_config_cannot_be_read_stops_a_new_address() {
     let lab = Lab::new(&with_guests(&[vm(301, "other", 100, "", "")]));
     let patience = "pve_retry_timeout: 1";
     lab.project.write("inventory/group_vars/all.yml", patience);
     lab.inject("596,path=/301/pending$,times=always");
     lab.refuses(&clone_in_range())
         .says("cannot tell which addresses");
+    lab.refuses(SINGLE)
+        .says("cannot tell whether 192.0.2.60 is free");
 }
 
 #[test]
-fn a_login_that_cannot_see_every_guest_gets_no_address_from_a_range() {
+fn a_login_that_cannot_see_every_guest_gets_no_new_address() {
     let everywhere = "{path: /, to: ops@pve, role: Administrator}";
     for (grants, unseen) in [
         (
@@ -62,8 +71,13 @@ fn a_login_that_cannot_see_every_guest_gets_no_address_from_a_range() {
         ));
         lab.refuses(&format!("- vm_config: {{ipconfig0: {{ip: {RANGE}}}}}"))
             .says(&format!("lacks VM.Audit on {unseen}"));
-        lab.apply("- vm_config: {ipconfig0: ip=192.0.2.60/24}")
-            .success();
+        lab.refuses("- vm_config: {ipconfig0: ip=192.0.2.100/24}")
+            .says(&format!("lacks VM.Audit on {unseen}"));
+        lab.play("- vm_config: {ipconfig0: ip=192.0.2.12/24}");
+        lab.without_writes(|| lab.run_with(PARTIAL_CHECK))
+            .says("node pve2 already has 192.0.2.12");
+        lab.play("- vm_config: {ipconfig0: ip=192.0.2.60/24}");
+        lab.run_with(PARTIAL_CHECK).success();
         assert_eq!(host_numbers(&lab, [101]), [60]);
     }
 }

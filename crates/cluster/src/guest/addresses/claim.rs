@@ -25,8 +25,17 @@ pub struct AddressRequest {
 }
 
 pub enum AddressSource {
-    Exactly(IpAddr),
+    Exactly(IpAddr, Check),
     Range(RangeChoice),
+}
+
+/// How sure it must be that nobody else has an address.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Check {
+    /// Every guest and node has to be read.
+    Whole,
+    /// Those that can be read will do.
+    Partial,
 }
 
 pub struct RangeChoice {
@@ -41,8 +50,12 @@ impl AddressRequest {
     pub fn range(&self) -> Option<AddressRange> {
         match &self.source {
             AddressSource::Range(choice) => Some(choice.range),
-            AddressSource::Exactly(_) => None,
+            AddressSource::Exactly(..) => None,
         }
+    }
+
+    fn needs_all_addresses(&self) -> bool {
+        !matches!(self.source, AddressSource::Exactly(_, Check::Partial))
     }
 
     fn place(&self, address: IpAddr) -> Place {
@@ -66,11 +79,17 @@ impl TaskClaims {
         let claim = claims.get(&(request.key.clone(), request.part))?;
         let (network, address) = &claim.place;
         let fits = match &request.source {
-            AddressSource::Exactly(wanted) => wanted == address,
+            AddressSource::Exactly(wanted, _) => wanted == address,
             AddressSource::Range(choice) => choice.range.contains(*address),
         };
         Some((*address, claim.edition)).filter(|_| fits && *network == request.network)
     }
+}
+
+/// Why some of the addresses that are in use are unknown.
+struct BlindSpot {
+    cause: String,
+    fix: String,
 }
 
 impl Pve<'_> {
@@ -91,12 +110,15 @@ impl Pve<'_> {
         }
 
         let has_range = requests.iter().any(|request| request.range().is_some());
+        let needs_all = requests.iter().any(AddressRequest::needs_all_addresses);
         let hidden = if has_range {
             self.path_without_audit().await?
+        } else if needs_all {
+            self.path_without_audit_once().await?
         } else {
             None
         };
-        let edition = self.survey_addresses(has_range).await?;
+        let edition = self.survey_addresses(needs_all).await?;
         if has_range && let Some(wait) = book.unfinished.borrow().clone() {
             // A restore may take hours, which only a run waits out.
             if self.task.is_forecast {
@@ -115,7 +137,12 @@ impl Pve<'_> {
         let mut addresses = Vec::new();
         for request in requests {
             let address = match &request.source {
-                AddressSource::Exactly(address) => self.check_unused(guest, request, *address),
+                AddressSource::Exactly(address, Check::Partial) => {
+                    self.check_unused(guest, request, *address)
+                }
+                AddressSource::Exactly(address, Check::Whole) => self
+                    .check_unused(guest, request, *address)
+                    .and_then(|address| self.check_nobody_unseen(address, hidden.as_deref())),
                 AddressSource::Range(choice) => self
                     .check_all_known(choice.range, hidden.as_deref())
                     .and_then(|()| self.choose(guest, request, choice)),
@@ -179,23 +206,39 @@ impl Pve<'_> {
     fn check_all_known(&self, range: AddressRange, hidden: Option<&str>) -> Result<()> {
         self.depends_on(&Scope::config(None), &ADDRESSES_IN_USE);
         self.depends_on_node_networks()?;
-        let refusal = |cause: &str| {
-            Error::setup(format!(
-                "cannot tell which addresses of {range} are free: {cause}"
-            ))
+        let Some(BlindSpot { cause, fix }) = self.blind_spot(hidden) else {
+            return Ok(());
         };
+        let problem = format!("cannot tell which addresses of {range} are free: {cause}");
+        Err(Error::setup(problem).help(fix))
+    }
+
+    /// A guest that could not be read may have the address.
+    fn check_nobody_unseen(&self, address: IpAddr, hidden: Option<&str>) -> Result<IpAddr> {
+        let Some(BlindSpot { cause, fix }) = self.blind_spot(hidden) else {
+            return Ok(address);
+        };
+        let problem = format!("cannot tell whether {address} is free: {cause}");
+        Err(Error::setup(problem).help(format!(
+            "{fix}; or, if you know that it is free, set `pve_partial_address_check: true`"
+        )))
+    }
+
+    /// `hidden` is an ACL path whose guests the login cannot see.
+    fn blind_spot(&self, hidden: Option<&str>) -> Option<BlindSpot> {
         if let Some(path) = hidden {
             let who = self.identity();
-            let cause = format!("{who} cannot see every guest, as it lacks VM.Audit on {path}");
-            return Err(refusal(&cause)
-                .help("grant VM.Audit on /vms and on all below it, or give a single address"));
+            return Some(BlindSpot {
+                cause: format!("{who} cannot see every guest, as it lacks VM.Audit on {path}"),
+                fix: "grant VM.Audit on /vms and on all below it".to_owned(),
+            });
         }
-        match self.cluster().addresses.gaps.borrow().iter().next() {
-            Some((node, gap)) => Err(refusal(gap.message()).help(format!(
-                "run again when {node} and its guests can be read, or give a single address"
-            ))),
-            None => Ok(()),
-        }
+        let gaps = self.cluster().addresses.gaps.borrow();
+        let (node, gap) = gaps.first_key_value()?;
+        Some(BlindSpot {
+            cause: gap.message().to_owned(),
+            fix: format!("run again when {node} and its guests can be read"),
+        })
     }
 
     fn depends_on_node_networks(&self) -> Result<()> {

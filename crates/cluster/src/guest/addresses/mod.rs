@@ -12,7 +12,7 @@ mod survey;
 mod view;
 
 pub(crate) use claim::TaskClaims;
-pub use claim::{AddressRequest, AddressSource, RangeChoice};
+pub use claim::{AddressRequest, AddressSource, Check, RangeChoice};
 pub(crate) use ledger::ForeseenAddresses;
 pub use range::AddressRange;
 pub use settings::{ADDRESS_PARTS, Network, StaticAddress};

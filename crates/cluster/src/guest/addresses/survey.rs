@@ -32,6 +32,8 @@ pub(crate) struct AddressBook {
     pub(super) edition: Cell<u64>,
     /// The logins that have read this edition. Each may see guests that the others do not.
     readers: RefCell<HashSet<String>>,
+    /// The logins that have been found to see every guest.
+    auditors: RefCell<HashSet<String>>,
     /// When the last whole survey ended. Until the first begins, writes need not be followed.
     surveyed_at: Cell<Option<Instant>>,
     /// The guests to be read again.
@@ -168,6 +170,20 @@ impl Pve<'_> {
                 return Ok(edition);
             }
         }
+    }
+
+    /// As [`Pve::path_without_audit`], but a login that sees every guest is not asked about again for each guest.
+    pub(super) async fn path_without_audit_once(&self) -> Result<Option<String>> {
+        let auditors = &self.cluster().addresses.auditors;
+        if auditors.borrow().contains(self.identity()) {
+            return Ok(None);
+        }
+        let hidden = self.path_without_audit().await?;
+        // The preflight check takes an id that it cannot see for a free one.
+        if hidden.is_none() && !self.task.is_preflight {
+            auditors.borrow_mut().insert(self.identity().to_owned());
+        }
+        Ok(hidden)
     }
 
     /// The hosts that have queued behind a survey share its failure, so that each does not sit out its own deadline.

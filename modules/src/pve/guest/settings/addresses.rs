@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 use pvbook_cluster::guest::addresses::{
-    ADDRESS_PARTS, AddressRange, AddressRequest, AddressSource, RangeChoice, StaticAddress,
+    ADDRESS_PARTS, AddressRange, AddressRequest, AddressSource, Check, RangeChoice, StaticAddress,
 };
 use pvbook_converge::{AtArgument, Error, Guest, Observer, Pve, Result};
 use pvbook_pve::props::Props;
@@ -16,6 +16,8 @@ use crate::pve::guest::common::{Description, Marker};
 
 /// The host variable that lets a guest have an address that another has.
 const DUPLICATES_ALLOWED: &str = "pve_duplicate_addresses";
+/// The host variable that lets a guest have an address although not every other guest can be read.
+const PARTIAL_CHECK: &str = "pve_partial_address_check";
 
 /// A range that a task gives in place of an address.
 struct GivenRange<'a> {
@@ -186,10 +188,7 @@ impl<'a> AddressChange<'a> {
         if self.settings.is_for_template || self.guest.is_or_becomes_template() {
             self.settings.refuse_ranges()?;
         } else {
-            requests = self.single_addresses();
-            if !requests.is_empty() && observer.is_set(DUPLICATES_ALLOWED)? {
-                requests.clear();
-            }
+            requests = self.single_addresses(observer)?;
             for given in self.settings.ranges() {
                 requests.extend(self.request_for(pve, &given).await?);
             }
@@ -238,7 +237,7 @@ impl<'a> AddressChange<'a> {
 
     /// The addresses that no range gives, and that another guest must not have. One that the guest had already is not
     /// among them, so a duplicate that the task does not make is not its concern.
-    fn single_addresses(&self) -> Vec<AddressRequest> {
+    fn single_addresses(&self, observer: &Observer) -> Result<Vec<AddressRequest>> {
         let ranges = self.settings.ranges();
         let mut requests = Vec::new();
         for address in self.after.static_addresses() {
@@ -251,16 +250,25 @@ impl<'a> AddressChange<'a> {
             } else {
                 self.is_new(&address)
             };
-            if needs_check && address.is_connected && !is_from_range {
-                requests.push(AddressRequest {
-                    key: address.key,
-                    part: address.part,
-                    network: address.network,
-                    source: AddressSource::Exactly(address.address),
-                });
+            if !needs_check || !address.is_connected || is_from_range {
+                continue;
             }
+            if observer.is_set(DUPLICATES_ALLOWED)? {
+                break;
+            }
+            let check = if observer.is_set(PARTIAL_CHECK)? {
+                Check::Partial
+            } else {
+                Check::Whole
+            };
+            requests.push(AddressRequest {
+                key: address.key,
+                part: address.part,
+                network: address.network,
+                source: AddressSource::Exactly(address.address, check),
+            });
         }
-        requests
+        Ok(requests)
     }
 
     /// `None` if the guest keeps the address that it has.
