@@ -24,6 +24,7 @@ cases! {
     apt_sources: "apt_sources", false;
     cron: "cron", true;
     debian: "debian", false;
+    dhparam: "dhparam", true;
     disks: "disks", false;
     keypairs: "keypairs", true;
     mount: "mount", true;

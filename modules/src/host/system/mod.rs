@@ -13,6 +13,7 @@ mod locale_gen;
 mod modprobe;
 mod mount;
 mod openssh_keypair;
+mod openssl_dhparam;
 mod pam_limits;
 mod pamd;
 mod selinux;
@@ -37,6 +38,7 @@ pub(crate) static SPECS: &[&Spec] = &[
     &modprobe::SPEC,
     &mount::SPEC,
     &openssh_keypair::SPEC,
+    &openssl_dhparam::SPEC,
     &pam_limits::SPEC,
     &pamd::SPEC,
     &selinux::SPEC,
