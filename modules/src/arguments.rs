@@ -2,7 +2,7 @@
 
 use pvbook_converge::{Error, Result};
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
@@ -25,6 +25,14 @@ impl Presence {
 /// The default of an argument that is on unless it is turned off.
 pub(crate) fn yes() -> bool {
     true
+}
+
+/// Reads an argument for which Ansible takes `''` as not given, as roles do with `default('')`.
+pub(crate) fn unless_empty<'de, D: Deserializer<'de>>(
+    deserializer: D,
+) -> std::result::Result<Option<String>, D::Error> {
+    let text = Option::<String>::deserialize(deserializer)?;
+    Ok(text.filter(|text| !text.is_empty()))
 }
 
 /// Fails with each rule that is broken. A rule is whether it is broken, the argument to point at, and the message.

@@ -3,7 +3,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::openpgp::{self, Key};
-use crate::arguments::{Presence, refuse_arguments, yes};
+use crate::arguments::{Presence, refuse_arguments, unless_empty, yes};
 use crate::host::admin::{PlannedSteps, download, query};
 use crate::host::files::{Access, File, Mode, Probe, WriteOptions};
 
@@ -21,6 +21,7 @@ pub(super) static SPEC: Spec = Spec::host::<AptKey>("apt_key")
 #[derive(Deserialize, JsonSchema)]
 struct AptKey {
     /// The key's fingerprint, or its last 16 or 8 digits. Only that key is taken from the source.
+    #[serde(default, deserialize_with = "unless_empty")]
     id: Option<String>,
     /// Where the target fetches the key from.
     url: Option<String>,

@@ -5,7 +5,7 @@ use pvbook_remote::quote;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::arguments::refuse_arguments;
+use crate::arguments::{refuse_arguments, unless_empty};
 use crate::host::admin::{Answer, PlannedSteps, check_file_name, query, script, transition, words};
 
 pub(super) static SPEC: Spec = Spec::host::<Alternatives>("alternatives")
@@ -44,6 +44,7 @@ struct Alternatives {
     /// The real program.
     path: String,
     /// The link that leads to it. It is needed for a new name, and to register a program on RHEL.
+    #[serde(default, deserialize_with = "unless_empty")]
     link: Option<String>,
     /// Its priority. A new one gets 50.
     priority: Option<i32>,

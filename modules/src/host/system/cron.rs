@@ -3,7 +3,7 @@ use pvbook_remote::quote;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::arguments::{Presence, refuse_arguments};
+use crate::arguments::{Presence, refuse_arguments, unless_empty};
 use crate::host::admin::{
     Answer, PlannedSteps, check_line, check_name, query, query_with_file, script,
 };
@@ -45,8 +45,10 @@ struct Cron {
     #[serde(default)]
     state: Presence,
     /// Whose crontab it is. With `cron_file`, who the job runs as.
+    #[serde(default, deserialize_with = "unless_empty")]
     user: Option<String>,
     /// A file under `/etc/cron.d`, or an absolute path, to use in place of a crontab.
+    #[serde(default, deserialize_with = "unless_empty")]
     cron_file: Option<String>,
     /// The minutes, such as `*/5`. The default is `*`, as for the four that follow.
     minute: Option<String>,
@@ -69,8 +71,10 @@ struct Cron {
     #[serde(default)]
     env: bool,
     /// Put a new variable after this one.
+    #[serde(default, deserialize_with = "unless_empty")]
     insertafter: Option<String>,
     /// Put a new variable before this one.
+    #[serde(default, deserialize_with = "unless_empty")]
     insertbefore: Option<String>,
     /// Keep a copy of the old table in `/tmp`.
     #[serde(default)]
@@ -348,6 +352,7 @@ impl Module for Cron {
         }
         match &file {
             Some(file) if after.iter().all(|line| line.trim().is_empty()) => {
+                report = report.with("state", self.state.name());
                 work.edit(file.remove())
             }
             Some(file) => work.edit(file.edit(&new, WriteOptions::new(&Access::default()))?),

@@ -39,6 +39,7 @@ steps:
   - {deb822_repository: {name: inline, state: absent}}
   - {apt_key: {data: "{{ lookup('file', '/srv/key.asc') }}"}, shows: "FEEA7B1D2DB3AC50:"}
   - {apt_key: {id: "0xFEEA7B1D2DB3AC50", url: "file:///srv/nowhere"}, expect: ok}
+  - {apt_key: {id: "", file: /srv/key.asc}, expect: ok}
   - {apt_key: {id: "FEEA7B1D2DB3AC50", state: absent}}
   - {apt_key: {file: /srv/key.gpg, keyring: /srv/ring.gpg}}
   - {apt_key: {url: "file:///srv/key.gpg", id: DEADBEEF}, expect: failed, alone: the refusal is ours}

@@ -4,7 +4,7 @@ prepare: |
   printf '# mine\n5 4 * * * /bin/mine\n' | crontab -
 snapshot: |
   crontab -l; crontab -u ann -l; cat /etc/cron.d/app; stat -c %a /etc/cron.d/app
-fields: [jobs, envs, cron_file]
+fields: [jobs, envs, cron_file, state]
 steps:
   - {cron: {name: "it's $(one)", minute: "*/5", job: "echo 'a  b' >/dev/null"}, shows: "*/5 * * * * echo 'a  b'"}
   - {cron: {name: "it's $(one)", hour: 3, weekday: 1-5, job: /bin/true, disabled: true}}
@@ -18,3 +18,4 @@ steps:
   - {cron: {name: app, cron_file: app, state: absent}}
   - {cron: {name: x, user: nemo, job: /bin/true}, expect: failed}
   - {cron: {name: adopted, minute: 5, hour: 4, job: /bin/mine}, shows: "# mine\n#Ansible: adopted\n5 4 * * * /bin/mine\n"}
+  - {cron: {name: blank, user: "", cron_file: "", job: /bin/blank}, shows: "* * * * * /bin/blank"}

@@ -19,6 +19,8 @@ steps:
     expect: failed
   - pamd: &unix {path: /srv/pam, name: login, type: auth, control: "[success=1 default=ignore]", module_path: pam_unix.so}
     expect: ok
+  - pamd: {<<: *unix, new_control: "", new_module_path: ""}
+    expect: ok
   - pamd: {<<: *unix, state: args_present, module_arguments: [retry=3, audit]}
     shows: pam_unix.so nullok retry=3 audit
   - pamd: {<<: *unix, state: args_absent, module_arguments: nullok}

@@ -6,7 +6,7 @@ use pvbook_converge::{Error, Module, Observer, Plan, Report, Result, Spec};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::arguments::{refuse_arguments, word_of};
+use crate::arguments::{refuse_arguments, unless_empty, word_of};
 use crate::host::admin::{PlannedSteps, check_file_name, check_line, check_word};
 use crate::host::files::{Access, File, Probe, WriteOptions};
 use rule::Rule;
@@ -66,8 +66,10 @@ struct Pamd {
     /// The type of the changed or new rule.
     new_type: Option<RuleType>,
     /// Its control.
+    #[serde(default, deserialize_with = "unless_empty")]
     new_control: Option<String>,
     /// Its module.
+    #[serde(default, deserialize_with = "unless_empty")]
     new_module_path: Option<String>,
     /// Its arguments; or those to add or remove.
     module_arguments: Option<Vec<String>>,
