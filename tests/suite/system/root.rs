@@ -49,6 +49,8 @@ enum Expect {
     Once,
     /// A change that check mode cannot foresee, and then none.
     Unforeseen,
+    /// No change, though check mode foresees one.
+    NoEffect,
     Ok,
     Failed,
 }
@@ -178,6 +180,7 @@ fn problems(
     let (expected, foreseen): (_, &[&str]) = match step.expect {
         Expect::Changed | Expect::Once => ("changed", &["changed"]),
         Expect::Unforeseen => ("changed", &["skipped", "ok"]),
+        Expect::NoEffect => ("ok", &["changed"]),
         Expect::Ok => ("ok", &["ok"]),
         Expect::Failed => ("failed", &["failed", "undetermined", "skipped", "changed"]),
     };
@@ -201,7 +204,9 @@ fn problems(
         found.push(missing.map(|text| format!("no {text:?} in {event}")));
     }
     match step.expect {
-        Expect::Ok | Expect::Failed => found.push(difference("it wrote", before, after)),
+        Expect::NoEffect | Expect::Ok | Expect::Failed => {
+            found.push(difference("it wrote", before, after))
+        }
         Expect::Once => {}
         _ => found.push((before == after).then(|| "the snapshot shows no change".to_owned())),
     }

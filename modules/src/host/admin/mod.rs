@@ -9,4 +9,4 @@ mod work;
 pub(crate) use check::{check_file_name, check_line, check_name, check_word};
 pub(crate) use query::{Answer, download, query, query_with_file, script};
 pub(crate) use words::{flags, option, words};
-pub(crate) use work::{PlannedSteps, transition, with_output};
+pub(crate) use work::{NO_EFFECT, PlannedSteps, stdout_of, transition, with_output};

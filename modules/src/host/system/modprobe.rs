@@ -5,7 +5,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::arguments::{Presence, refuse_arguments};
-use crate::host::admin::{Answer, PlannedSteps, check_line, query, script, transition, words};
+use crate::host::admin::{
+    Answer, NO_EFFECT, PlannedSteps, check_line, query, script, transition, words,
+};
 use crate::host::files::split;
 use crate::host::files::{File, Probe};
 
@@ -49,6 +51,16 @@ const OPTIONS: &str = "/etc/modprobe.d";
 impl Modprobe {
     fn is_this_module(&self, name: &str) -> bool {
         name.replace('-', "_") == self.name.replace('-', "_")
+    }
+
+    /// The kernel does not tell `-` from `_` in a module's name.
+    fn pattern(&self) -> String {
+        self.name.replace('-', "_").replace('_', "[-_]")
+    }
+
+    /// A shell command that succeeds if the module is loaded.
+    fn is_loaded(&self) -> String {
+        format!("grep -qs '^{} ' /proc/modules", self.pattern())
     }
 
     /// What a line says about this module: its parameters, or for a line that loads it, nothing.
@@ -165,9 +177,9 @@ impl Module for Modprobe {
 
     async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {
         let name = &self.name;
-        let pattern = self.name.replace('-', "_").replace('_', "[-_]");
+        let (pattern, is_loaded) = (self.pattern(), self.is_loaded());
         let text = format!(
-            "! grep -qs '^{pattern} ' /proc/modules || pv_field loaded\n\
+            "! {is_loaded} || pv_field loaded\n\
              ! grep -qs '/{pattern}\\.ko$' \"/lib/modules/$(uname -r)/modules.builtin\" || pv_field built_in\n\
              pv_field running; grep -sH '' /sys/module/{pattern}/parameters/*\n\
              pv_field files; grep -ls '{pattern}' {LOAD}/*.conf {OPTIONS}/*.conf"
@@ -197,7 +209,12 @@ impl Module for Modprobe {
             let (verb, arguments, before) = match self.state {
                 Presence::Present => (
                     "load",
-                    format!("{name}{}", words(split(&self.params)?)),
+                    // An alias, or a module that modprobe.d bars, never shows up under this name.
+                    format!(
+                        "{name}{} || exit\n{} || echo '{NO_EFFECT}'",
+                        words(split(&self.params)?),
+                        self.is_loaded()
+                    ),
                     "absent",
                 ),
                 Presence::Absent => ("unload", format!("-r {name}"), "present"),

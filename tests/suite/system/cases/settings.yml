@@ -7,6 +7,7 @@ prepare: |
   rm -rf /etc/modules-load.d /etc/modprobe.d; mkdir -p /etc/modules-load.d /etc/modprobe.d "/lib/modules/$(uname -r)"
   echo kernel/fs/inside.ko >"/lib/modules/$(uname -r)/modules.builtin"
   program /usr/sbin/modprobe <<'END'
+  case $* in *net-alias*) exit;; esac
   echo "modprobe $*" >>/run/calls
   if [ "$1" = -r ]; then : >/run/modules; else echo "$1 16384 0 - Live 0x0" >>/run/modules; fi
   END
@@ -49,6 +50,7 @@ steps:
     expect: ok
     notes: dummy runs with numdummies=1
   - {modprobe: {name: inside}, expect: ok}
+  - {modprobe: {name: net-alias}, expect: no_effect}
   - {modprobe: {name: dummy, state: absent, persistent: absent}, shows: "#dummy"}
   - {first: touch /run/running, hostname: {name: plain}, shows: "plain\nplain\n", alone: there is no running systemd for Ansible to use}
   - {alternatives: {name: tool, path: /opt/two, link: /opt/other, state: present}, expect: ok, notes: stays /usr/bin/tool, alone: the warning is ours}
