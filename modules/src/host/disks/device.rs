@@ -8,9 +8,11 @@ use crate::host::admin::Answer;
 /// Shell text that leaves the device's real path in `$d`, and prints the fields that [`Device::read`] takes.
 pub(super) fn probe(path: &str) -> String {
     let path = quote(path);
-    // blkid ends with 2 if it finds nothing, and also if it cannot read the device.
+    // blkid ends with 2 if it finds nothing, and also if it cannot read the device. BusyBox's ignores the options,
+    // so each device would seem to be empty.
     format!(
         "pv_need blkid; d={path}\n\
+         case $(blkid -V 2>&1) in *util-linux*) ;; *) echo 'the target needs the blkid of util-linux' >&2; exit 1;; esac\n\
          if [ -e \"$d\" ]; then d=$(readlink -f \"$d\"); head -c 1 \"$d\" >/dev/null || exit\n\
          s=$(blkid -p -o export \"$d\"); case $? in 0|2) ;; *) s=TYPE=unknown;; esac\n\
          pv_field device; printf 'GIVEN=%s\\nREAL=%s\\n%s\\n' {path} \"$d\" \"$s\"; fi\n"

@@ -1,10 +1,10 @@
-use pvbook_converge::{Diff, Error, Impact, Module, Observer, Plan, Report, Result, Spec};
+use pvbook_converge::{Diff, Error, Impact, Module, Observer, Plan, Result, Spec};
 use pvbook_remote::quote;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::device::{self, Device};
-use crate::arguments::{Presence, refuse_arguments, word_of};
+use crate::arguments::{Presence, refuse_arguments, unless_empty, word_of};
 use crate::host::admin::{Answer, PlannedSteps, check_name, option, query, script, words};
 
 pub(super) static SPEC: Spec = Spec::host::<Filesystem>("filesystem")
@@ -126,6 +126,7 @@ struct Filesystem {
     #[serde(default)]
     resizefs: bool,
     /// Its UUID, for ext and XFS.
+    #[serde(default, deserialize_with = "unless_empty")]
     uuid: Option<String>,
 }
 
@@ -261,6 +262,7 @@ impl Module for Filesystem {
             let label = format!("{verb} the file system on {}", self.dev);
             steps.add(answer.step("disks", label, command), [diff]);
         }
-        Ok(steps.plan(Report::new()))
+        let report = steps.summary();
+        Ok(steps.plan(report))
     }
 }

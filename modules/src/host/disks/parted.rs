@@ -173,6 +173,11 @@ impl Parted {
                 .in_use(signature)
                 .help("wipe it first, with `filesystem` and `state: absent`"));
         }
+        if let Some(content) = device.content().filter(|_| table.disk.table == "unknown") {
+            return Err(device
+                .in_use(&content)
+                .help("parted cannot read that table; repair it, or wipe it with wipefs"));
+        }
         if table.partitions.is_empty() {
             return Ok(());
         }
@@ -317,7 +322,7 @@ impl Module for Parted {
     async fn observe(&self, observer: &Observer) -> Result<Observed> {
         let print = |field, unit| {
             format!(
-                "pv_field {field}; parted -s -m {} -- unit {unit} print 2>&1\n",
+                "pv_field {field}; parted -s -m {} -- unit {unit} print 2>&1 || pv_field failed\n",
                 quote(&self.device)
             )
         };
@@ -329,7 +334,16 @@ impl Module for Parted {
         );
         let answer = query(observer, &text).await?;
         let device = Device::read(&answer, &self.device)?;
-        let table = PartitionTable::parse(&answer.get("bytes"))?;
+        // parted lists no partitions for a damaged table, just as for a blank disk.
+        let listing = answer.get("bytes");
+        if answer.has("failed") && !listing.contains("unrecognised disk label") {
+            let complaint = listing.split("BYT;").next().unwrap_or_default().trim();
+            return Err(Error::failed(format!(
+                "parted cannot read {}: {complaint}",
+                self.device
+            )));
+        }
+        let table = PartitionTable::parse(&listing)?;
         let Some(number) = self.number.filter(|_| self.state != State::Info) else {
             let script = owned(["unit", self.unit(), "print"]).into();
             return Ok(Observed {

@@ -22,6 +22,17 @@ steps:
   - {filesystem: {device: /srv/large, type: xfs}, shows: xfs}
   - {filesystem: {dev: /srv/large, fstype: xfs, resizefs: true}, expect: ok}
   - {filesystem: {dev: /srv/none, state: absent}, expect: ok}
+  - {filesystem: {dev: /srv/large, fstype: xfs, uuid: ""}, expect: ok}
+  # The disk has shrunk, so parted cannot read its table.
+  - first: cd /srv; truncate -s 64M cut; parted -s cut mklabel msdos mkpart primary 1MiB 60MiB; truncate -s 32M cut
+    parted: {device: /srv/cut, label: gpt, number: 1, state: present}
+    expect: failed
+    says: outside the disk
+  - first: ln -s "$(command -v busybox)" /usr/local/sbin/blkid
+    filesystem: {dev: /srv/small, fstype: ext4}
+    expect: failed
+    says: util-linux
+  - {first: rm /usr/local/sbin/blkid, filesystem: {dev: /srv/small, fstype: ext3}, expect: ok}
   - {parted: {device: /srv/disk, number: 1, state: present}, expect: failed, says: "label: gpt", alone: Ansible wipes the disk}
   - {parted: {device: /srv/small, label: gpt, number: 1, state: present}, expect: failed, says: holds ext3, alone: likewise}
   - {filesystem: {dev: /srv/disk, fstype: ext4}, expect: failed, says: gpt partition table, alone: likewise}
