@@ -3,9 +3,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::lvm::{self, check_volume_name, number};
-use crate::arguments::{Presence, refuse_arguments, yes};
+use crate::arguments::{Presence, refuse_arguments, unless_empty, yes};
 use crate::host::admin::{
-    Answer, PlannedSteps, check_name, flags, query, script, transition, words,
+    Answer, NO_EFFECT, PlannedSteps, check_name, flags, query, script, transition, words,
 };
 use crate::host::files::split;
 
@@ -24,16 +24,20 @@ struct LogicalVolume {
     /// The volume group.
     vg: String,
     /// The volume's name.
+    #[serde(default, deserialize_with = "unless_empty")]
     lv: Option<String>,
     /// A size such as `512` (MiB) or `50G`, or a share such as `80%VG` or `100%FREE`. With `+` or `-` it is a change, which
     /// is made on every run.
+    #[serde(default, deserialize_with = "unless_empty")]
     size: Option<String>,
     /// Whether it should be there. A removal needs `force`.
     #[serde(default)]
     state: Presence,
     /// The thin pool that `lv` is in. Without `lv`, the task is about the pool.
+    #[serde(default, deserialize_with = "unless_empty")]
     thinpool: Option<String>,
     /// The name of a snapshot of `lv`, which the task is then about.
+    #[serde(default, deserialize_with = "unless_empty")]
     snapshot: Option<String>,
     /// The physical volumes that it may use.
     #[serde(default)]
@@ -117,6 +121,25 @@ impl Size {
         }
     }
 
+    /// `bytes` in the unit of this size, to the two decimals that lvs shows.
+    fn shown(&self, bytes: u64) -> f64 {
+        match self.amount {
+            Amount::Bytes { unit, .. } => in_units(bytes, unit),
+            Amount::Percent { .. } => in_units(bytes, MIB),
+        }
+    }
+
+    /// Whether a volume that is to grow or shrink has come that far by what lvs shows. Ansible goes by that, and
+    /// does not take 4 GiB off a volume of 1.004 TiB for `size: 1T`.
+    fn is_reached(&self, current: u64, grows: bool) -> bool {
+        let (None, Amount::Bytes { bytes, unit }) = (self.sign, &self.amount) else {
+            return false;
+        };
+        // The number of bytes was cut to a whole one.
+        let excess = self.shown(current) * *unit as f64 - *bytes as f64;
+        if grows { excess > -1.0 } else { excess < 1.0 }
+    }
+
     /// The size that a volume of `current` bytes is to have, in whole extents.
     fn wanted(&self, current: u64, group: &Group) -> u64 {
         let extent = group.extent.max(1);
@@ -135,6 +158,20 @@ impl Size {
     }
 }
 
+fn in_units(bytes: u64, unit: u64) -> f64 {
+    (bytes as f64 / unit as f64 * 100.0).round() / 100.0
+}
+
+/// LVM fails if its own rounding, or the room on `pvs`, leaves a volume as it is.
+fn unless_same_size(command: &str) -> String {
+    format!(
+        "said=$({command} 2>&1) || case $said in\n\
+         *'matches existing size'*|*'not larger than existing size'*) echo '{NO_EFFECT}';;\n\
+         *) printf '%s\\n' \"$said\" >&2; exit 1;;\n\
+         esac"
+    )
+}
+
 /// In bytes.
 struct Group {
     size: u64,
@@ -146,13 +183,26 @@ struct Group {
 type Work = (&'static str, String, Diff);
 
 impl LogicalVolume {
+    /// `lv` without the group, if it is given as `VG/LV` or `/dev/VG/LV`.
+    fn lv(&self) -> Option<&str> {
+        let given = self.lv.as_deref()?;
+        match given.trim_start_matches("/dev/").split_once('/') {
+            Some((group, name)) if group == self.vg => Some(name),
+            _ => Some(given),
+        }
+    }
+
     fn name(&self) -> &str {
-        let name = self
-            .snapshot
-            .as_ref()
-            .or(self.lv.as_ref())
-            .or(self.thinpool.as_ref());
-        name.map_or("", String::as_str)
+        let name = self.snapshot.as_deref().or(self.lv());
+        name.or(self.thinpool.as_deref()).unwrap_or_default()
+    }
+
+    /// The origin of a snapshot, or the pool of a thin volume.
+    fn parent(&self) -> Option<&str> {
+        match &self.snapshot {
+            Some(_) => self.lv(),
+            None => self.lv().and(self.thinpool.as_deref()),
+        }
     }
 
     fn path(&self) -> String {
@@ -177,7 +227,7 @@ impl LogicalVolume {
             None if self.snapshot.is_some() => String::new(),
             None => return Err(Error::failed("a new volume needs a `size`").at("size")),
         };
-        let place = match (&self.snapshot, &self.thinpool, &self.lv) {
+        let place = match (&self.snapshot, &self.thinpool, self.lv()) {
             (Some(snapshot), _, Some(lv)) => format!("-s -n {snapshot} {vg}/{lv}"),
             (_, Some(pool), Some(lv)) => format!("-n {lv} -T {vg}/{pool}"),
             (_, Some(pool), None) => format!("-T {vg}/{pool}"),
@@ -193,6 +243,7 @@ impl LogicalVolume {
 
     fn resizing(&self, size: &Size, current: u64, group: &Group) -> Result<Option<Work>> {
         let (path, wanted) = (self.path(), size.wanted(current, group));
+        let is_share = matches!(size.amount, Amount::Percent { .. });
         let sign = size.sign.map(String::from).unwrap_or_default();
         let arguments = format!(
             "{} {} {sign}{} {path}{}",
@@ -202,16 +253,27 @@ impl LogicalVolume {
             words(&self.pvs)
         );
         let diff = transition(format!("{path} MiB"), current / MIB, wanted / MIB);
+        if size.is_reached(current, wanted > current) {
+            return Ok(None);
+        }
         if wanted > current {
-            return Ok(Some(("grow", format!("lvextend{arguments}"), diff)));
+            // Given a share, lvextend would take what is free and call that a success.
+            if is_share && wanted - current > group.free {
+                let problem = format!(
+                    "{path} cannot grow to {} MiB, as {} has {} MiB free",
+                    wanted / MIB,
+                    self.vg,
+                    group.free / MIB
+                );
+                return Err(Error::failed(problem).at("size"));
+            }
+            let command = unless_same_size(&format!("lvextend{arguments}"));
+            return Ok(Some(("grow", command, diff)));
         }
         // LVM may have rounded a share up.
-        let rounding = if matches!(size.amount, Amount::Percent { .. }) {
-            group.extent
-        } else {
-            0
-        };
-        if current <= wanted + rounding || !(self.shrink || size.sign.is_some()) {
+        let rounding = if is_share { group.extent } else { 0 };
+        let may_shrink = self.shrink || (size.sign.is_some() && !is_share);
+        if current <= wanted + rounding || !may_shrink {
             return Ok(None);
         }
         if wanted == 0 || !self.force {
@@ -222,7 +284,7 @@ impl LogicalVolume {
         }
         Ok(Some((
             "shrink",
-            format!("lvreduce --force{arguments}"),
+            unless_same_size(&format!("lvreduce --force{arguments}")),
             diff.impact(Impact::Destroys),
         )))
     }
@@ -260,9 +322,9 @@ impl Module for LogicalVolume {
     fn check(&self) -> Result<()> {
         check_volume_name("vg", &self.vg)?;
         for (argument, name) in [
-            ("lv", &self.lv),
-            ("thinpool", &self.thinpool),
-            ("snapshot", &self.snapshot),
+            ("lv", self.lv()),
+            ("thinpool", self.thinpool.as_deref()),
+            ("snapshot", self.snapshot.as_deref()),
         ] {
             name.iter()
                 .try_for_each(|name| check_volume_name(argument, name))?;
@@ -286,6 +348,14 @@ impl Module for LogicalVolume {
                 self.size.is_some() && self.size().is_none(),
                 "size",
                 "`size` is a size such as 50G, or a share of VG, PVS, FREE or ORIGIN such as 100%FREE",
+            ),
+            (
+                self.snapshot.is_none()
+                    && self
+                        .size()
+                        .is_some_and(|size| size.text.ends_with("ORIGIN")),
+                "size",
+                "only a snapshot has an ORIGIN",
             ),
         ])
     }
@@ -313,10 +383,16 @@ impl Module for LogicalVolume {
             extent: number(extent)?,
         };
         let volumes = lvm::rows::<4>(&answer, "lvs")?;
-        let volume = volumes
-            .iter()
-            .find(|[vg, name, ..]| *vg == self.vg && name == self.name());
-        let mut report = Report::new();
+        let find = |sought: &str| {
+            volumes
+                .iter()
+                .find(|[vg, name, ..]| *vg == self.vg && name == sought)
+        };
+        if let Some(parent) = self.parent().filter(|parent| find(parent).is_none()) {
+            return Err(answer.missing(format!("there is no volume {}/{parent}", self.vg)));
+        }
+        let volume = find(self.name());
+        let mut report = Report::new().with("msg", "");
         let mut all = Vec::new();
         match (volume, self.state) {
             (None, Presence::Absent) => {}
@@ -330,14 +406,11 @@ impl Module for LogicalVolume {
                 if lvm::is_active(attributes) != self.active {
                     all.push(self.activation());
                 }
-                let unit = match wanted.map(|size| size.amount) {
-                    Some(Amount::Bytes { unit, .. }) => unit,
-                    _ => MIB,
-                };
+                let shown = wanted.map_or(in_units(current, MIB), |size| size.shown(current));
                 report = report
                     .with("vg", self.vg.as_str())
                     .with("lv", self.name())
-                    .with("size", current as f64 / unit as f64);
+                    .with("size", shown);
             }
         }
         let mut steps = PlannedSteps::default();

@@ -27,7 +27,15 @@ steps:
   - {lvol: {<<: *db, size: +4m}, expect: once, shows: 24.00m}
   - {lvol: {<<: *db, size: 8m}, expect: failed, says: would shrink}
   - {lvol: {<<: *db, size: 8m, shrink: false}, expect: ok}
+  - {lvol: {<<: *db, size: 0.02g, force: true}, expect: ok}
+  - {lvol: {<<: *db, size: -10%VG, shrink: false, force: true}, expect: ok}
+  - {lvol: {<<: *db, lv: /dev/data/db, size: "", thinpool: "", snapshot: ""}, expect: ok}
+  - {lvol: {<<: *db, thinpool: none, state: absent, force: true}, expect: failed}
   - {lvol: {<<: *db, size: 50%VG}}
+  - {lvg: {vg: data, pvs: [/dev/disk-a, /dev/disk-b]}}
+  - {lvol: {<<: *db, size: 100%PVS, pvs: /dev/disk-a}, expect: no_effect}
+  - {lvol: {<<: *db, lv: small}}
+  - {lvol: {<<: *db, size: 100%VG}, expect: failed, says: MiB free}
   - {lvol: {<<: *db, lv: rest, size: 100%FREE, shrink: false}}
   - {lvol: {<<: *db, vg: none}, expect: failed}
   - {lvol: {vg: data, lv: rest, state: absent}, expect: failed}
