@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::keygen::{Summary, generate, keygen};
-use crate::arguments::{Presence, refuse_arguments, word_of};
+use crate::arguments::{Presence, refuse_arguments, unless_empty, word_of};
 use crate::host::admin::{Answer, PlannedSteps, check_line, script};
 use crate::host::files::{Access, File, Probe, REFUSED, WriteOptions};
 
@@ -70,6 +70,7 @@ struct Keypair {
     comment: Option<String>,
     /// The private key's passphrase.
     #[schemars(extend("writeOnly" = true))]
+    #[serde(default, deserialize_with = "unless_empty")]
     passphrase: Option<String>,
     /// When a key that is there is replaced. `partial_idempotence` does so if its type or size differs, where `fail`
     /// fails. `full_idempotence` also does if it cannot be read.
@@ -122,13 +123,22 @@ impl Keypair {
         if self.force || self.regenerate == Regenerate::Always {
             return Ok(true);
         }
+        // Neither says that the key is bad, so no `regenerate` but `always` gives it up.
+        for (field, problem) in [
+            ("barred", "is open to others, or cannot be opened"),
+            ("unprotected", "has no passphrase"),
+        ] {
+            if answer.has(field) {
+                return Err(Error::failed(format!("{} {problem}", private.path)));
+            }
+        }
         let summary = answer.get("summary");
         let Some(summary) = Summary::parse(&summary) else {
             if self.regenerate == Regenerate::FullIdempotence {
                 return Ok(true);
             }
             let problem = format!(
-                "cannot read {}: it is damaged, open to others, or has another passphrase",
+                "cannot read {}: it is damaged, or has another passphrase",
                 private.path
             );
             return Err(Error::failed(problem).help("`regenerate: full_idempotence` replaces it"));
@@ -290,12 +300,17 @@ impl Module for Keypair {
 
     async fn observe(&self, observer: &Observer) -> Result<Observed> {
         // Of a private key's file, `ssh-keygen -l` would describe the `.pub` beside it, which may be another key's.
-        let text = format!(
+        let mut text = format!(
             "command -v ssh-keygen >/dev/null || pv_field no_keygen\n\
              if [ -f \"$f\" ] && d=$({} -y -f \"$f\" 2>/dev/null); then\n\
-             pv_field derived \"$d\"; pv_field summary; printf '%s\\n' \"$d\" | ssh-keygen -l -f -; fi\n",
+             pv_field derived \"$d\"; pv_field summary; printf '%s\\n' \"$d\" | ssh-keygen -l -f -\n\
+             elif [ ! -r \"$f\" ] || ssh-keygen -P '' -y -f \"$f\" 2>&1 | grep -q 'bad permissions'; then pv_field barred; fi\n",
             keygen("-P", self.passphrase.as_deref())
         );
+        if self.passphrase.is_some() {
+            // ssh-keygen does not ask for the passphrase of a key that has none.
+            text += "! ssh-keygen -P '' -y -f \"$f\" >/dev/null 2>&1 || pv_field unprotected\n";
+        }
         let probes = [
             Probe::new(&self.path).follow(true).also(&text),
             Probe::new(&format!("{}.pub", self.path))

@@ -18,6 +18,13 @@ steps:
   - {first: rm /srv/keys/id.pub, openssh_keypair: {path: /srv/keys/id, type: ecdsa, size: 384}, shows: the halves match}
   - {first: echo damaged >/srv/keys/id, openssh_keypair: {path: /srv/keys/id, type: ed25519}, expect: failed}
   - {openssh_keypair: {path: /srv/keys/id, type: ed25519, regenerate: full_idempotence}}
+  - first: chown root /srv/keys/id; chmod 644 /srv/keys/id
+    openssh_keypair: {path: /srv/keys/id, type: ed25519, regenerate: full_idempotence}
+    expect: failed
+  - first: chmod 600 /srv/keys/id
+    openssh_keypair: {path: /srv/keys/id, type: ed25519, passphrase: open sesame}
+    expect: failed
+    says: has no passphrase
   - {openssh_keypair: {path: /srv/none/id}, expect: failed}
   - {openssh_keypair: {path: /srv/keys/id, state: absent}}
   - {assemble: {src: /srv/parts, dest: /srv/keys/whole}, shows: "whole:hidden\nwhole:one\nwhole:two"}
