@@ -33,7 +33,7 @@ enum State {
     Unmounted,
     /// Mounted again, which is always a change.
     Remounted,
-    /// Not in the table, not mounted, and the mount point removed.
+    /// Not in the table. If it was, it is also unmounted and the mount point removed.
     Absent,
     /// Not in the table.
     AbsentFromFstab,
@@ -102,8 +102,7 @@ impl Mount {
 
     /// Swap areas all have the same mount point, so their source tells them apart.
     fn is_this_mount(&self, old: &Entry) -> bool {
-        let by_source = !self.path.starts_with('/')
-            || matches!(self.state, State::Absent | State::AbsentFromFstab);
+        let by_source = !self.path.starts_with('/');
         without_final_slash(&old.path) == without_final_slash(&self.path)
             && (!by_source || self.src.as_ref().is_none_or(|source| *source == old.source))
     }
@@ -214,7 +213,7 @@ impl Mount {
                 Some((Operation::Mount, mount(old.ok_or_else(unlisted)?)))
             }
             (State::Unmounted, Some(_)) => Some((Operation::Unmount, format!("umount {path}"))),
-            (State::Absent, Some(_)) if fstab_changed || self.src.is_none() => {
+            (State::Absent, Some(_)) if fstab_changed => {
                 Some((Operation::Unmount, format!("umount {path}")))
             }
             _ => None,
@@ -236,11 +235,11 @@ impl Module for Mount {
             self.state,
             State::Mounted | State::Present | State::Ephemeral
         );
-        let only_table = matches!(
+        let mounts = matches!(
             self.state,
-            State::Present | State::Absent | State::AbsentFromFstab
+            State::Mounted | State::Ephemeral | State::Remounted
         );
-        let swap = only_table && matches!(self.path.as_str(), "none" | "swap");
+        let swap = !mounts && matches!(self.path.as_str(), "none" | "swap");
         refuse_arguments([
             (
                 describes && (self.src.is_none() || self.fstype.is_none()),

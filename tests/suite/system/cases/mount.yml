@@ -18,3 +18,7 @@ steps:
   - {mount: {path: /srv/my-nfs, src: "192.0.2.9:/x", fstype: nfs, boot: false, passno: 2, state: present}}
   - {mount: {path: /srv/my-brief, src: none, fstype: tmpfs, state: ephemeral}, expect: once, shows: /srv/my-brief tmpfs}
   - {mount: {path: /srv/my-bad, src: none, fstype: tmpfs, opts: nonsense, state: mounted}, expect: failed}
+  - {mount: {path: /srv/my-brief, state: absent}, expect: ok}
+  - {mount: {path: /srv/my-nfs, src: "192.0.2.8:/other", state: absent}}
+  - {mount: {path: none, src: /dev/b, state: unmounted}, expect: ok}
+  - {mount: {path: none, src: /dev/b, state: absent}, shows: "/dev/a\tnone"}
