@@ -78,7 +78,7 @@ pub(super) struct Dnf {
     #[serde(default)]
     #[schemars(extend("x-aliases" = ["expire-cache"]))]
     update_cache: bool,
-    /// With `latest`, leave out packages that are not installed yet.
+    /// Upgrade the packages that are installed, and leave out the others.
     #[serde(default)]
     update_only: bool,
     /// With `latest`, take only security fixes.
@@ -279,7 +279,9 @@ impl Dnf {
             Some(State::Latest) if listed(&self.name).eq(["*"]) => {
                 return vec![(upgrade, Vec::new())];
             }
-            Some(State::Latest) if self.update_only => vec![(upgrade, upgradable)],
+            _ if self.update_only && !self.state.is_some_and(State::removes) => {
+                vec![(upgrade, upgradable)]
+            }
             Some(State::Latest) => vec![(upgrade, upgradable), (install, missing)],
             Some(state) if state.removes() => {
                 let unsure = missing

@@ -25,3 +25,4 @@ steps:
     dnf: {use_backend: dnf4, name: "ap*", state: latest, update_only: true, disable_gpg_check: true}
     shows: app-2.0
     alone: it saves time
+  - {first: rpm -e loose, dnf: {use_backend: dnf4, name: loose, update_only: true}, expect: ok, alone: it saves time}

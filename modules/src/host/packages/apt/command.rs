@@ -30,6 +30,14 @@ impl Apt {
             .map(|name| format!("--{name}"))
     }
 
+    pub(super) fn release_option(&self) -> String {
+        let release = self.default_release.as_ref();
+        option(
+            "-o",
+            release.map(|name| format!("APT::Default-Release={name}")),
+        )
+    }
+
     /// Without Pattern-Only, an unknown name with a dot in it is taken for a regular expression.
     fn apt_get(&self) -> String {
         let parts = [
@@ -42,12 +50,7 @@ impl Apt {
                 self.install_recommends
                     .map(|on| format!("APT::Install-Recommends={on}")),
             ),
-            option(
-                "-o",
-                self.default_release
-                    .as_ref()
-                    .map(|name| format!("APT::Default-Release={name}")),
-            ),
+            self.release_option(),
             flags(&[
                 ("--allow-downgrades", self.allow_downgrade || self.force),
                 (
@@ -71,7 +74,7 @@ impl Apt {
         ])
     }
 
-    /// Shell text that leaves the package file at `"$pv_tmp/package.deb"`, a name that apt takes for a file.
+    /// Shell text that leaves the package files in `"$pv_tmp"`, under names that apt takes for files.
     fn fetch_deb(&self) -> Result<String> {
         let Some(deb) = &self.deb else {
             return Ok(String::new());
@@ -82,11 +85,15 @@ impl Apt {
                 "{fetch}[ -z \"$pv_ok\" ] || mv \"$pv_body\" \"$pv_tmp/package.deb\"\n"
             ));
         }
-        Ok(format!(
-            "pv_tmp=$(mktemp -d) || exit; trap 'rm -rf \"$pv_tmp\"' EXIT; trap 'exit 1' HUP INT TERM PIPE\n\
-             ln -s \"$(readlink -f {})\" \"$pv_tmp/package.deb\"\n",
-            expand_path(deb)
-        ))
+        let mut text = "pv_tmp=$(mktemp -d) || exit; trap 'rm -rf \"$pv_tmp\"' EXIT; trap 'exit 1' HUP INT TERM PIPE\n".to_owned();
+        for (index, path) in deb.split(',').enumerate() {
+            // An empty file stands for one whose folder is missing, so that it is not just left out.
+            text += &format!(
+                "l=$pv_tmp/{index}.deb; ln -s \"$(readlink -f {})\" \"$l\" || : >\"$l\"\n",
+                expand_path(path)
+            );
+        }
+        Ok(text)
     }
 
     /// The arguments of each apt-get that the task may need.
@@ -97,13 +104,14 @@ impl Apt {
         if let Some(upgrade) = self.upgrade()? {
             commands.push(format!("{upgrade}{removal}"));
         } else if self.deb.is_some() {
-            commands.push(format!("install{removal} \"$pv_tmp/package.deb\""));
+            commands.push(format!("install{removal} \"$pv_tmp\"/*.deb"));
         } else if self.state == State::Fixed {
             commands.push(format!("install --fix-broken{removal}{names}"));
         } else if !pending.is_empty() {
             let verb = match self.state {
                 State::Absent => "remove",
                 State::BuildDep => "build-dep",
+                _ if self.only_upgrade => "install --only-upgrade",
                 _ => "install",
             };
             commands.push(format!("{verb}{removal}{names}"));
@@ -116,15 +124,16 @@ impl Apt {
         Ok(commands)
     }
 
+    /// What apt-get would change, and what it printed.
     pub(super) async fn dry_run(
         &self,
         observer: &Observer,
         arguments: &str,
         unfinished: &[Diff],
-    ) -> Result<Vec<Diff>> {
+    ) -> Result<(Vec<Diff>, String)> {
         let mut text = self.fetch_deb()?;
         if self.deb.is_some() {
-            text += "pv_field deb; dpkg-deb -W --showformat '${Package} ${Version}' \"$pv_tmp/package.deb\" || { pv_field bad; exit 0; }\n";
+            text += "for l in \"$pv_tmp\"/*.deb; do dpkg-deb -W \"$l\" >/dev/null || { pv_field bad; exit 0; }; done\n";
         }
         text += &format!(
             "pv_field output; {} --simulate {arguments} 2>&1; pv_field status $?",
@@ -148,7 +157,7 @@ impl Apt {
             let is_broken = |name: &str| unfinished.iter().any(|diff| diff.key == name);
             let mut diffs = transaction(&output);
             diffs.retain(|diff| diff.before != diff.after || is_broken(&diff.key));
-            return Ok(diffs);
+            return Ok((diffs, output));
         }
         if let Some(name) = output
             .lines()
@@ -162,7 +171,13 @@ impl Apt {
             .filter(|line| !line.ends_with("..."))
             .collect::<Vec<_>>()
             .join("\n");
-        Err(answer.missing(format!("apt-get cannot {arguments}:\n{said}")))
+        let (errors, rest): (Vec<_>, Vec<_>) =
+            output.lines().partition(|line| line.starts_with("E: "));
+        Err(answer
+            .missing(format!("apt-get cannot {arguments}:\n{said}"))
+            .with("rc", answer.get("status").parse::<i32>().ok())
+            .with("stdout", rest.join("\n"))
+            .with("stderr", errors.join("\n")))
     }
 
     /// Shell text that runs `commands` under the task's `policy_rc_d`.

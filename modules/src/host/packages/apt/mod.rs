@@ -11,8 +11,11 @@ use serde::Deserialize;
 use self::selection::{drop_provided, parts};
 use super::dpkg::{self, Retries, lock_seconds, lock_wait};
 use super::listed;
-use crate::arguments::refuse_arguments;
-use crate::host::admin::{Answer, PlannedSteps, check_name, query, transition, with_output, words};
+use crate::arguments::{refuse_arguments, unless_empty};
+use crate::host::admin::{
+    Answer, PlannedSteps, check_name, query, stdout_of, transition, with_output, words,
+};
+use crate::host::files::with_streams;
 
 pub(super) static SPEC: Spec = Spec::host::<Apt>("apt")
     .example(
@@ -21,7 +24,7 @@ pub(super) static SPEC: Spec = Spec::host::<Apt>("apt")
     .returns(&[
         ("cache_updated", "Whether updating brought new package lists."),
         ("cache_update_time", "When the lists were last updated, in seconds since 1970."),
-        ("stdout", "What apt-get printed, if it ran."),
+        ("stdout", "What apt-get printed, if it ran. Without `name` or in check mode, that may be its dry run."),
         ("stderr", "Its error output."),
     ]);
 
@@ -46,14 +49,15 @@ pub(super) struct Apt {
     /// `build-dep` installs what building them needs, and `fixed` repairs broken dependencies.
     #[serde(default)]
     state: State,
-    /// A `.deb` file on the target, or its URL, to install with what it depends on.
+    /// A `.deb` file on the target, several joined by commas, or a URL, to install with what they depend on.
+    #[serde(default, deserialize_with = "unless_empty")]
     deb: Option<String>,
     /// Upgrade everything: `yes` or `safe` removes nothing, and `dist` or `full` may.
     upgrade: Option<String>,
     /// Update the package lists first.
     #[schemars(extend("x-aliases" = ["update-cache"]))]
     update_cache: Option<bool>,
-    /// Update the lists only if they are older than this many seconds.
+    /// Update the lists if they are older than this many seconds, and only then, whatever `update_cache` says.
     #[serde(default)]
     cache_valid_time: u64,
     #[serde(flatten)]
@@ -72,11 +76,12 @@ pub(super) struct Apt {
     clean: bool,
     /// The release to prefer, such as `bookworm-backports`.
     #[schemars(extend("x-aliases" = ["default-release"]))]
+    #[serde(default, deserialize_with = "unless_empty")]
     default_release: Option<String>,
     /// Install recommended packages too. The default is the system's.
     #[schemars(extend("x-aliases" = ["install-recommends"]))]
     install_recommends: Option<bool>,
-    /// Leave out packages that are not installed yet.
+    /// Leave out packages that are not installed yet. To upgrade the others, give `state: latest`.
     #[serde(default)]
     only_upgrade: bool,
     /// Fail sooner than remove any package.
@@ -124,6 +129,8 @@ pub(super) struct Observed {
     commands: Vec<(String, Vec<Diff>)>,
     /// Wanted packages that are there only as another's dependency.
     automatic: Vec<String>,
+    /// What the last dry run printed.
+    simulated: Option<String>,
 }
 
 impl Apt {
@@ -150,6 +157,15 @@ impl Apt {
         let works =
             self.deb.is_some() || self.autoremove || self.autoclean || self.state == State::Fixed;
         !works && listed(&self.name).next().is_none() && matches!(self.upgrade(), Ok(None))
+    }
+}
+
+/// As in Ansible, an upgrade repeats its output as `msg`.
+fn with_upgrade_message(report: Report, upgrades: bool, output: &str) -> Report {
+    if upgrades {
+        report.with("msg", output)
+    } else {
+        report
     }
 }
 
@@ -215,7 +231,7 @@ impl Module for Apt {
             .parse::<u64>()
             .unwrap_or(u64::MAX)
             .saturating_sub(last_update(&answer));
-        let must_update = self.update_cache.unwrap_or(self.cache_valid_time > 0)
+        let must_update = (self.update_cache == Some(true) || self.cache_valid_time > 0)
             && (age >= self.cache_valid_time || lists.is_empty())
             && observer.done(UPDATE).is_none()
             // Check mode cannot update, so it answers from the lists as they are.
@@ -234,6 +250,7 @@ impl Module for Apt {
             new_lists,
             commands: Vec::new(),
             automatic: Vec::new(),
+            simulated: None,
         };
         if must_update || self.only_updates() || (must_finish && !observer.check_mode()) {
             return Ok(observed);
@@ -249,7 +266,11 @@ impl Module for Apt {
         for arguments in self.candidates(&pending)? {
             let diffs = match lock_wait(&observed.answer, 0) {
                 Some(_) => Vec::new(),
-                None => self.dry_run(observer, &arguments, &unfinished).await?,
+                None => {
+                    let (diffs, output) = self.dry_run(observer, &arguments, &unfinished).await?;
+                    observed.simulated = Some(output);
+                    diffs
+                }
             };
             if !diffs.is_empty() || lock_wait(&observed.answer, 0).is_some() {
                 observed.commands.push((arguments, diffs));
@@ -279,11 +300,19 @@ impl Module for Apt {
             new_lists,
             commands,
             automatic,
+            simulated,
         }: Observed,
     ) -> Result<Plan> {
         let mut report = Report::new()
             .with("cache_updated", new_lists || must_update)
             .with("cache_update_time", last_update(&answer));
+        // Roles read `0 upgraded` there. Only for named packages does Ansible do without apt-get.
+        let upgrades = self.upgrade()?.is_some();
+        let always_runs =
+            upgrades || self.state == State::BuildDep || listed(&self.name).next().is_none();
+        if let Some(output) = simulated.filter(|_| always_runs || !commands.is_empty()) {
+            report = with_upgrade_message(with_streams(report, &output, ""), upgrades, &output);
+        }
         let busy = must_update
             || must_finish
             || self.clean
@@ -346,7 +375,10 @@ impl Module for Apt {
         }
         Ok(work
             .change(report)
-            .finish(|report, done| Ok(with_output(report, &done)))
+            .finish(move |report, done| {
+                let report = with_output(report, &done);
+                Ok(with_upgrade_message(report, upgrades, &stdout_of(&done)))
+            })
             .into())
     }
 }

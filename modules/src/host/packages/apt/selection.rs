@@ -37,6 +37,7 @@ impl Apt {
         let mut text = format!(
             "{DATABASE}{JOURNAL}{LOCKS}{LISTS}pv_field automatic; cat /var/lib/apt/extended_states\n"
         );
+        let release = self.release_option();
         for spec in listed(&self.name) {
             let (name, sign, version) = parts(spec);
             let stem = quote(name.split(['*', '?', '[']).next().unwrap_or(name));
@@ -45,7 +46,7 @@ impl Apt {
                 text += &format!(
                     "ok() {{ dpkg --compare-versions \"$2\" ge {} && pv_field $1 {}; }} 2>/dev/null\n\
                      ok recent \"$(dpkg-query -W -f '${{Version}}' {name})\" ||\n\
-                     ok obtainable \"$(apt-cache policy {name} | sed -n 's/^  Candidate: \\([0-9]\\)/\\1/p')\"\n",
+                     ok obtainable \"$(apt-cache{release} policy {name} | sed -n 's/^  Candidate: \\([0-9]\\)/\\1/p')\"\n",
                     quote(version),
                     quote(spec)
                 );
@@ -106,9 +107,14 @@ impl Apt {
                 if let Some(package) = installed {
                     already_installed.push(package.name.clone());
                 }
-                if (self.only_upgrade && installed.is_none())
-                    || (satisfied && self.state == State::Present && !self.only_upgrade)
-                {
+                if self.only_upgrade && installed.is_none() {
+                    // apt-get passes over it, unless there is no such package.
+                    pending.push(name.to_owned());
+                    continue;
+                }
+                // `name=1.*` asks for the newest version that matches.
+                let follows_pattern = sign == "=" && is_pattern(version);
+                if satisfied && self.state == State::Present && !follows_pattern {
                     continue;
                 }
                 if sign == ">="
