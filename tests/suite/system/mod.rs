@@ -26,6 +26,7 @@ cases! {
     debian: "debian", false;
     dhparam: "dhparam", true;
     disks: "disks", false;
+    git: "git", true;
     keypairs: "keypairs", true;
     mount: "mount", true;
     pam: "pam", true;

@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use self::login::Login;
-use crate::arguments::yes;
+use crate::arguments::{unless_empty, yes};
 use crate::host::admin::transition;
 use crate::host::files::last_output;
 use crate::host::files::{Fields, Mode, expand, expand_path};
@@ -46,13 +46,15 @@ struct Git {
     repo: String,
     /// The checkout's path. Needed unless `clone` is off.
     dest: Option<String>,
-    /// A branch, a tag or a commit; by default the remote's `HEAD`.
+    /// A branch, a tag or a commit; by default the branch that is checked out, or else the remote's `HEAD`.
     version: Option<String>,
     /// The remote's name, `origin` by default.
     remote: Option<String>,
     /// One more refspec to fetch.
+    #[serde(default, deserialize_with = "unless_empty")]
     refspec: Option<String>,
     /// A repository on the target to borrow objects from.
+    #[serde(default, deserialize_with = "unless_empty")]
     reference: Option<String>,
     /// Discard changes to tracked files, unpushed commits of the branch, and untracked files that are in the way.
     #[serde(default)]
@@ -78,10 +80,12 @@ struct Git {
     #[serde(default)]
     accept_newhostkey: bool,
     /// An SSH key on the target.
+    #[serde(default, deserialize_with = "unless_empty")]
     key_file: Option<String>,
     /// More options for `ssh`.
     ssh_opts: Option<String>,
     /// The `git` program.
+    #[serde(default, deserialize_with = "unless_empty")]
     executable: Option<String>,
     /// The umask for new files.
     umask: Option<Mode>,
@@ -97,6 +101,10 @@ enum Revision {
 impl Git {
     fn version(&self) -> &str {
         self.version.as_deref().unwrap_or("HEAD")
+    }
+
+    fn remote(&self) -> &str {
+        self.remote.as_deref().unwrap_or("origin")
     }
 
     /// Sets `$repo`, `$dest` and `$remote`, and defines `g` as git.
@@ -143,7 +151,7 @@ impl Git {
                 quote(repo)
             },
             expand_path(self.dest.as_deref().unwrap_or("/dev/null")),
-            quote(self.remote.as_deref().unwrap_or("origin")),
+            quote(self.remote()),
             expand_path(self.executable.as_deref().unwrap_or("git")),
             login.as_ref().map(Login::options).unwrap_or_default(),
         ))
@@ -209,8 +217,8 @@ impl Git {
         warnings
     }
 
-    /// The commit that `version` names in `ls-remote`'s listing.
-    fn resolve(&self, listing: &str) -> Result<(String, Revision)> {
+    /// The commit that `version` names in `ls-remote`'s listing. `HEAD` is the `current` branch, if there is one.
+    fn resolve(&self, listing: &str, current: Option<&str>) -> Result<(String, Revision)> {
         let version = self.version();
         let rows = || listing.lines().filter_map(|line| line.split_once('\t'));
         let commit = |name: &str| {
@@ -222,17 +230,27 @@ impl Git {
             .filter(|(_, row)| *row == "HEAD")
             .find_map(|(id, _)| id.strip_prefix("ref: refs/heads/"));
         let branch = if version == "HEAD" {
-            default.unwrap_or(version)
+            current.or(default).unwrap_or(version)
         } else {
             version
         };
+        // An annotated tag has a second row, for the commit that it leads to.
+        let peeled = |name: &str| commit(&format!("{name}^{{}}")).or(commit(name));
+        let remote_branch = version
+            .strip_prefix(&format!("{}/", self.remote()))
+            .and_then(|name| commit(&format!("refs/heads/{name}")));
         if let Some(id) = commit(&format!("refs/heads/{branch}")) {
             Ok((id, Revision::Branch(branch.to_owned())))
-        } else if let Some(id) =
-            commit(&format!("refs/tags/{version}^{{}}")).or(commit(&format!("refs/tags/{version}")))
-        {
+        } else if let Some(id) = peeled(&format!("refs/tags/{version}")) {
             Ok((id, Revision::Tag))
-        } else if let Some(id) = commit(version).or_else(|| commit(&self.fetched_ref()?)) {
+        } else if version == "HEAD" && current.is_some() {
+            let problem =
+                format!("the checkout is on {branch}, a branch that the repository lacks");
+            Err(Error::failed(problem).help("give a `version`"))
+        } else if let Some(id) = peeled(version)
+            .or_else(|| commit(&self.fetched_ref()?))
+            .or(remote_branch)
+        {
             Ok((id, Revision::Commit))
         } else if self.refspec.is_some()
             || (version.len() >= 4 && version.chars().all(|c| c.is_ascii_hexdigit()))
@@ -394,7 +412,9 @@ impl Module for Git {
         let Some(listing) = observed.text("listing") else {
             return Ok(report.with("after", before).into());
         };
-        let (mut commit, revision) = self.resolve(&listing)?;
+        // A clone that was cut short is on a branch that has no commit.
+        let current = line("branch").filter(|_| before.is_some());
+        let (mut commit, revision) = self.resolve(&listing, current.as_deref())?;
         if !exists && !self.clone {
             return Ok(report.with("after", commit).changed(true).into());
         }
@@ -454,7 +474,14 @@ impl Module for Git {
                 "`repo`, without any password",
             ));
         }
+        if modified {
+            report = report.with(
+                "msg",
+                format!("the changes to files in {dest} are discarded"),
+            );
+        }
         if observed.has("incomplete") {
+            report = report.with("submodules_changed", true);
             diffs.push(transition(
                 format!("{dest} submodules"),
                 "missing",
