@@ -26,11 +26,14 @@ steps:
   - {user: {name: ann, generate_ssh_key: true, ssh_key_type: ed25519}, says: ssh-ed25519 AAAA}
   - {user: {name: svc, system: true, create_home: false, shell: /usr/sbin/nologin}}
   - {user: {name: svc}, shows: /home/svc/.profile}
+  - {user: {name: svc, shell: ~/shell}, shows: ":/root/shell"}
+  - {user: {name: svc, password: $6$salt$cut}, notes: does not look like a hash}
+  - {first: "sed -i /^svc:/d /etc/shadow; sed -i 's/^svc:x:/svc:*:/' /etc/passwd", user: {name: svc, expires: -1}}
   - {getent: {database: passwd, key: ann}, expect: ok, says: /home/new ann}
   - {getent: {database: group, key: nowhere, fail_key: false}, expect: ok}
   - {getent: {database: group, key: nowhere}, expect: failed}
   - {group: {name: crew, state: absent}, expect: failed}
-  - {user: {name: ann, state: absent, remove: true}, notes: "home directory, with all that it holds"}
+  - {user: {name: ann, state: absent, remove: true}, notes: "home directory, with all that it holds", says: mail spool}
   - {group: {name: crew, state: absent}}
   - user: {name: bob, generate_ssh_key: true, ssh_key_type: ed25519, ssh_key_passphrase: open sesame}
     alone: the next step looks at the key

@@ -16,6 +16,11 @@ pub(super) struct Edits {
     pub diffs: Vec<Diff>,
 }
 
+/// `home` or `shell` as the target has expanded it, if the task gives it.
+fn wanted_path(answer: &Answer, argument: &str) -> Option<String> {
+    answer.fields.line(&format!("wanted_{argument}"))
+}
+
 impl User {
     fn find_group(&self, answer: &Answer, key: &str) -> Result<Group> {
         let listing = answer.get("named");
@@ -40,7 +45,7 @@ impl User {
             .transpose()?;
         let has_group_of_same_name = self.find_group(answer, &self.name).is_ok();
         let common = option("-u", self.uid)
-            + &option("-s", self.shell.as_ref())
+            + &option("-s", wanted_path(answer, "shell"))
             + &option("-k", self.skeleton.as_ref().filter(|_| self.create_home));
         let settings = [
             self.umask
@@ -55,7 +60,8 @@ impl User {
             .map(|setting| option("-K", setting))
             .collect();
         let mut edits = Edits::default();
-        if let Some(home) = &self.home
+        let home = wanted_path(answer, "home");
+        if let Some(home) = &home
             && self.create_home
         {
             edits
@@ -75,7 +81,7 @@ impl User {
                 "adduser -D{common}{}{}{}{} {name}",
                 option("-G", primary_name),
                 option("-g", self.comment.as_ref()),
-                option("-h", self.home.as_ref()),
+                option("-h", home),
                 flags(&[("-H", !self.create_home), ("-S", self.system)]),
             ));
         } else {
@@ -100,14 +106,14 @@ impl User {
                 option("-g", primary.map(|group| group.gid)),
                 option("-G", Some(listed(&groups)).filter(|list| !list.is_empty())),
                 option("-c", self.comment.as_ref()),
-                option("-d", self.home.as_ref()),
+                option("-d", home),
             ));
         }
         if let Some(hash) = &self.password {
             edits.commands.push(self.set_password(hash));
         }
         // Refuses what BusyBox cannot do before the account is made, and not after.
-        self.ageing(answer, &[], &mut Edits::default())?;
+        self.ageing(answer, &[""; 9], &mut Edits::default())?;
         edits.diffs.push(transition(
             format!("user {}", self.name),
             "absent",
@@ -150,14 +156,14 @@ impl User {
                 "-d",
                 if self.move_home { None } else { Some(6) },
                 now.home.clone(),
-                self.home.clone(),
+                wanted_path(answer, "home"),
             ),
             (
                 "shell",
                 "-s",
                 Some(7),
                 now.shell.clone(),
-                self.shell.clone(),
+                wanted_path(answer, "shell"),
             ),
         ] {
             let Some(after) = after.filter(|after| *after != before) else {

@@ -6,6 +6,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::host::admin::{Answer, PlannedSteps, check_line, option, script, transition};
+use crate::host::files::expand;
 use crate::host::system::account::Account;
 use crate::host::system::keygen::{self, Summary};
 
@@ -18,7 +19,7 @@ pub(super) struct UserKey {
     ssh_key_type: Option<String>,
     /// The key's size.
     ssh_key_bits: Option<u32>,
-    /// The key's path, from the home directory. The default is `.ssh/id_TYPE`.
+    /// The key's path, from the home directory. The default is `.ssh/id_TYPE`. `~` is the home of whoever runs the task.
     ssh_key_file: Option<String>,
     /// The key's comment.
     ssh_key_comment: Option<String>,
@@ -43,12 +44,11 @@ impl UserKey {
             .ssh_key_file
             .clone()
             .unwrap_or_else(|| format!(".ssh/id_{}", self.kind()));
-        let base = if file.starts_with('/') { "" } else { "\"$h\"/" };
         format!(
-            "k={base}{}; pv_field key_file \"$k\"\n\
+            "k={}; case $k in /*) ;; *) k=$h/$k;; esac; pv_field key_file \"$k\"\n\
              if [ -e \"$k\" ] || [ -e \"$k.pub\" ]; then\n\
              pv_field fingerprint; ssh-keygen -l -f \"$k\"; pv_field public; cat \"$k.pub\"\nfi\n",
-            quote(file.trim_start_matches("~/"))
+            expand(&file)
         )
     }
 

@@ -4,7 +4,7 @@ mod edits;
 mod key;
 mod shadow;
 
-use pvbook_converge::{Error, Module, Observer, Plan, Report, Result, Spec};
+use pvbook_converge::{Done, Error, Module, Observer, Plan, Report, Result, Spec};
 use pvbook_remote::quote;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -13,7 +13,10 @@ use self::edits::Edits;
 use self::key::UserKey;
 use super::account::{self, Account, LOOKUP, Numbering, check_account_name, check_field};
 use crate::arguments::{Presence, yes};
-use crate::host::admin::{Answer, PlannedSteps, flags, query, script, transition, words};
+use crate::host::admin::{
+    Answer, PlannedSteps, flags, query, script, transition, with_output, words,
+};
+use crate::host::files::expand;
 
 const NOT_LINUX: &str = "it has no meaning on Linux";
 
@@ -138,8 +141,8 @@ struct User {
 struct Observed {
     answer: Answer,
     account: Option<Account>,
-    /// An earlier round of this task made or removed the account.
-    made_or_removed: bool,
+    /// The step in an earlier round of this task that made or removed the account.
+    made_or_removed: Option<Done>,
     key_is_new: bool,
 }
 
@@ -209,18 +212,21 @@ impl User {
         let mut report = Report::new()
             .with("name", self.name.as_str())
             .with("state", self.state.name());
+        if let Some(done) = &observed.made_or_removed {
+            report = with_output(report, std::slice::from_ref(done));
+        }
         if self.append && self.groups.is_none() {
             report = report.warn("`append` has no effect without `groups`");
         }
         if !self.state.wanted() {
-            let acts = observed.made_or_removed || observed.account.is_some();
+            let acts = observed.made_or_removed.is_some() || observed.account.is_some();
             return if acts {
                 report.with("force", self.force).with("remove", self.remove)
             } else {
                 report
             };
         }
-        report = if observed.made_or_removed || observed.account.is_none() {
+        report = if observed.made_or_removed.is_some() || observed.account.is_none() {
             report
                 .with("system", self.system)
                 .with("create_home", self.create_home)
@@ -231,7 +237,7 @@ impl User {
         };
         if let Some(hash) = &self.password {
             report = report.with("password", "NOT_LOGGING_PASSWORD");
-            if !hash.is_empty() && !hash.starts_with(['$', '!', '*']) {
+            if !shadow::looks_hashed(hash) {
                 report = report
                     .warn("`password` does not look like a hash: use the password_hash filter");
             }
@@ -278,7 +284,7 @@ impl Module for User {
         if [&self.home, &self.skeleton]
             .into_iter()
             .flatten()
-            .any(|path| !path.starts_with('/'))
+            .any(|path| !path.starts_with(['/', '~', '$']))
         {
             return Err(Error::invalid("`home` and `skeleton` must be absolute paths").at("home"));
         }
@@ -306,6 +312,11 @@ impl Module for User {
             quote(&self.name),
             words(named),
         );
+        for (field, path) in [("wanted_home", &self.home), ("wanted_shell", &self.shell)] {
+            if let Some(path) = path {
+                text += &format!("pv_field {field}; printf '%s\\n' {}\n", expand(path));
+            }
+        }
         if self.groups.is_some() {
             text += "pv_field groups; cat /etc/group\n";
         }
@@ -314,13 +325,13 @@ impl Module for User {
         }
         text += &self.numbering().probe();
         if self.needs_entry() {
-            text += "pv_field shadow; pv_entry shadow \"$n\"\n";
+            text += shadow::ENTRY;
         }
         let answer = query(observer, &(text + &self.key.probe())).await?;
         Ok(Observed {
             account: Account::parse(&answer.get("account"), &self.name),
             answer,
-            made_or_removed: observer.done(&self.label()).is_some(),
+            made_or_removed: observer.done(&self.label()),
             key_is_new: observer.done(UserKey::LABEL).is_some(),
         })
     }

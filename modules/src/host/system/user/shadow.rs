@@ -8,6 +8,33 @@ use super::{UpdatePassword, User};
 use crate::host::admin::{Answer, transition};
 use crate::host::system::account::needs_shadow;
 
+/// Reports the shadow entry of `$n`. A local account may have none, and then its hash is in `/etc/passwd`.
+pub(super) const ENTRY: &str = r#"s=$(pv_entry shadow "$n")
+[ "$s" ] || [ ! -r /etc/shadow ] || s=$(n=$n awk -F: '$1 == ENVIRON["n"] { print $1 ":" $2; exit }' /etc/passwd)
+pv_field shadow "$s"
+"#;
+
+/// Whether `password` is a hash in a form of crypt(5), or a mark for no password.
+pub(super) fn looks_hashed(password: &str) -> bool {
+    let hash = password.trim_start_matches(['!', '*']);
+    if hash.is_empty() {
+        return true;
+    }
+    let ["", method, .., digest] = hash.split('$').collect::<Vec<_>>()[..] else {
+        return false;
+    };
+    let is_whole = match method {
+        "1" => digest.len() == 22,
+        "5" | "y" => digest.len() == 43,
+        "6" => digest.len() == 86,
+        _ => true,
+    };
+    is_whole
+        && digest
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || "./=".contains(c))
+}
+
 impl User {
     /// Whether the task gives anything that the shadow entry holds.
     pub(super) fn needs_entry(&self) -> bool {
@@ -101,17 +128,18 @@ impl User {
 
     pub(super) fn ageing(&self, answer: &Answer, shadow: &[&str], edits: &mut Edits) -> Result<()> {
         for (what, flag, field, days) in self.ages() {
-            let before = shadow
-                .get(field)
-                .and_then(|days| days.parse().ok())
-                .unwrap_or(-1);
-            if before != days {
+            let stored = shadow.get(field);
+            let before = stored.and_then(|days| days.parse().ok()).unwrap_or(-1);
+            if before != days || stored.is_none() {
                 if answer.has("busybox") {
                     return Err(needs_shadow(what));
                 }
-                edits
-                    .commands
-                    .push(format!("chage {flag} {days} {}", quote(&self.name)));
+                let name = quote(&self.name);
+                // Each makes the entry if there is none, and usermod gives it the limits of login.defs.
+                if stored.is_none() && what == "expires" {
+                    edits.commands.push(format!("usermod -e '' {name}"));
+                }
+                edits.commands.push(format!("chage {flag} {days} {name}"));
                 edits.diffs.push(transition(self.key(what), before, days));
             }
         }
