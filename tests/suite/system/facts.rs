@@ -13,6 +13,10 @@ ip route add default via 192.0.2.1; ip route add default via 2001:db8::1
 mkdir -p /etc/ansible/facts.d '/srv/my disk'; mount -t tmpfs -o size=1m /dev/fake '/srv/my disk'
 cd /etc/ansible/facts.d; echo '{"a": [1]}' >json.fact; printf '[s]\nKey = v\n' >ini.fact
 echo 'echo "{\"ran\": true}"' | program run.fact
+mount -t tmpfs none /sys/block; cd /sys/block; mkdir -p sdz/queue sdz/sdz1/holders/dm-0/dm dm-0/slaves/sdz1 dm-0/dm
+echo 8192 | tee sdz/size sdz/sdz1/size dm-0/size; echo 4096 >sdz/queue/logical_block_size; echo 0 >sdz/sdz1/start
+echo 'none [bfq]' >sdz/queue/scheduler; echo 8:1 >dm-0/slaves/sdz1/dev
+echo data-db | tee dm-0/dm/name sdz/sdz1/holders/dm-0/dm/name
 "#;
 
 /// Each is compared whole. The rest vary between two runs, or are parts of these.
@@ -23,7 +27,8 @@ const SAME: &str = "all_ipv4_addresses all_ipv6_addresses apparmor architecture 
     nodename os_family pkg_mgr processor processor_cores processor_count processor_nproc processor_threads_per_core \
     processor_vcpus product_name real_group_id ssh_host_key_ed25519_public swaptotal_mb system system_vendor \
     date_time/tz date_time/tz_offset user_dir user_gecos user_gid user_id user_shell user_uid userspace_bits \
-    python python_version virtualization_type virtualization_role";
+    devices/sdz/holders devices/sdz/partitions devices/sdz/scheduler_mode devices/sdz/sectors devices/sdz/size \
+    python python_version service_mgr virtualization_type virtualization_role";
 
 #[test]
 #[ignore = "needs root, Ansible and the system's tools"]
@@ -121,7 +126,7 @@ fn subsets_and_filters_choose_the_facts() {
           fact_path: '{{ playbook_dir }}/facts.d'
           tasks:
             - assert: {that: [ansible_local.app.db.port == '5432', ansible_kernel is undefined]}
-            - {name: some, setup: {gather_subset: '!all,!min,user,hardware', filter: [user_?id, ansible_memtotal_mb]}}
+            - {name: some, setup: {parallel: true, gather_subset: '!all,!min,user,hardware,ssh_host_key_rsa_public', filter: [user_?id, ansible_memtotal_mb]}}
         ",
     );
     let ran = project

@@ -11,9 +11,13 @@ if [ -e /etc/alpine-release ]; then m=apk; elif [ -e /etc/redhat-release ]; then
 for m in $m apt-get dnf5 dnf yum apk zypper pacman; do pv_has $m && pv_manager=${m%-get} && break; done
 "#;
 
-/// Sets `$pv_init`.
-pub(crate) const SERVICE_MANAGER: &str = r#"if [ -d /run/systemd/system ]; then pv_init=systemd
+/// Sets `$pv_init`. As in Ansible, it is also systemd in a chroot or under a bare shell, if that is what would boot.
+pub(crate) const SERVICE_MANAGER: &str = r#"pv_systemd_is_offline() {
+  case $(cat /proc/1/comm):$(readlink /sbin/init) in systemd:*|:*/systemd|init:*/systemd|*sh:*/systemd) ;; *) false;; esac
+} 2>/dev/null
+if [ -d /run/systemd/system ]; then pv_init=systemd
 elif pv_has rc-service; then pv_init=openrc
+elif pv_has systemctl && pv_systemd_is_offline; then pv_init=systemd
 elif [ -d /etc/init.d ]; then pv_init=sysvinit
 else pv_init=service; fi
 "#;

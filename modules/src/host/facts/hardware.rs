@@ -23,7 +23,9 @@ pub(super) const COLLECTORS: &[Collector] = &[
                 /sys/block/*/size /sys/block/*/removable /sys/block/*/queue/rotational \
                 /sys/block/*/queue/logical_block_size /sys/block/*/queue/discard_granularity \
                 /sys/block/*/device/model /sys/block/*/device/vendor /sys/block/*/serial \
-                /sys/block/*/*/start /sys/block/*/*[0-9]/size",
+                /sys/block/*/*/start /sys/block/*/*[0-9]/size /sys/block/*/queue/scheduler \
+                /sys/block/*/device/sas_address /sys/block/*/device/sas_device_handle \
+                /sys/block/*/slaves/*/dev /sys/block/*/dm/name",
         script: r#"pv_field nproc; nproc
         pv_field links; ls -l /dev/disk/by-id /dev/disk/by-label /dev/disk/by-uuid
         while read -r d m t x; do
@@ -200,6 +202,22 @@ fn disk_links(listing: &str) -> Vec<(&str, &str, &str)> {
     links
 }
 
+/// The devices that are built on `device`, such as `dm-0` or `md1`.
+fn masters<'a>(raw: &'a RawFacts, device: &str) -> Vec<&'a str> {
+    let suffix = format!("/slaves/{device}/dev");
+    raw.paths()
+        .filter_map(|path| path.strip_prefix("/sys/block/")?.strip_suffix(&suffix))
+        .collect()
+}
+
+/// The names of the device mapper's devices among its [`masters`].
+fn holders<'a>(raw: &'a RawFacts, device: &str) -> Vec<&'a str> {
+    masters(raw, device)
+        .into_iter()
+        .filter_map(|master| raw.file(&format!("/sys/block/{master}/dm/name")))
+        .collect()
+}
+
 fn storage(raw: &RawFacts) -> Json {
     let listing = raw.answer.get("links");
     let links = disk_links(&listing);
@@ -210,7 +228,14 @@ fn storage(raw: &RawFacts) -> Json {
             .map(|link| link.1)
             .collect()
     };
-    let links_of = |device: &str| json!({"ids": linked("id", device), "labels": linked("label", device), "uuids": linked("uuid", device)});
+    let links_of = |device: &str| {
+        json!({
+            "ids": linked("id", device),
+            "labels": linked("label", device),
+            "masters": masters(raw, device),
+            "uuids": linked("uuid", device),
+        })
+    };
     let mut devices = Map::new();
     for name in raw.between("/sys/block/", "/size") {
         let base = format!("/sys/block/{name}/");
@@ -221,20 +246,29 @@ fn storage(raw: &RawFacts) -> Json {
             json!({
                 "start": file(&format!("{part}/start")),
                 "sectors": sectors,
-                "sectorsize": raw.number(&format!("{base}queue/logical_block_size")),
+                "sectorsize": 512,
+                "holders": holders(raw, part),
                 "size": human_size(sectors),
                 "uuid": linked("uuid", part).first(),
                 "links": links_of(part),
             })
         };
+        // The kernel counts in 512 bytes, whatever the size of the disk's own sectors.
+        let sector_size = raw.number(&format!("{base}queue/logical_block_size"));
+        let own_sectors = sectors("") / (sector_size.unwrap_or(512) / 512).max(1);
+        let scheduler = file("queue/scheduler").and_then(|all| all.split(['[', ']']).nth(1));
         let device = json!({
+            "holders": holders(raw, name),
+            "scheduler_mode": scheduler.unwrap_or_default(),
+            "sas_address": file("device/sas_address"),
+            "sas_device_handle": file("device/sas_device_handle"),
             "model": file("device/model"),
             "vendor": file("device/vendor"),
             "serial": file("serial"),
             "removable": file("removable"),
             "rotational": file("queue/rotational"),
             "support_discard": file("queue/discard_granularity"),
-            "sectors": sectors(""),
+            "sectors": own_sectors,
             "sectorsize": file("queue/logical_block_size"),
             "size": human_size(sectors("")),
             "links": links_of(name),

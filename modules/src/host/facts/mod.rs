@@ -12,6 +12,7 @@ mod service_facts;
 mod setup;
 
 pub(crate) use distribution::{PACKAGE_MANAGER, SERVICE_MANAGER};
+pub(crate) use python::python_interpreter;
 
 use pvbook_converge::Spec;
 

@@ -82,7 +82,14 @@ pub(super) const COLLECTORS: &[Collector] = &[
         selinux,
     ),
     minimal(
-        &["ssh_pub_keys", "ssh_host_pub_keys"],
+        &[
+            "ssh_pub_keys",
+            "ssh_host_pub_keys",
+            "ssh_host_key_dsa_public",
+            "ssh_host_key_ecdsa_public",
+            "ssh_host_key_ed25519_public",
+            "ssh_host_key_rsa_public",
+        ],
         "/etc/ssh/ssh_host_*_key.pub",
         "",
         host_keys,

@@ -20,7 +20,7 @@ print("ssl")' </dev/null"#,
 }];
 
 /// A shell word for the host's `ansible_python_interpreter`, or an empty one if that is left to discovery.
-pub(super) fn interpreter(observer: &Observer) -> Result<String> {
+pub(crate) fn python_interpreter(observer: &Observer) -> Result<String> {
     let variable = observer.var("ansible_python_interpreter")?;
     Ok(match variable.as_ref().and_then(Json::as_str) {
         Some(path) if !path.starts_with("auto") => expand_path(path),

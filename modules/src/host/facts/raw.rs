@@ -67,6 +67,10 @@ impl RawFacts {
             .filter(|name| !name.contains('/'))
     }
 
+    pub fn paths(&self) -> impl Iterator<Item = &str> {
+        self.files.keys().map(String::as_str)
+    }
+
     /// A value in a file of `NAME=value` lines.
     pub fn setting(&self, path: &str, name: &str) -> Option<&str> {
         let value = self

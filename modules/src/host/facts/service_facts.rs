@@ -20,7 +20,7 @@ pub(super) static SPEC: Spec = Spec::host::<ServiceFacts>("service_facts")
 #[derive(Deserialize, JsonSchema)]
 struct ServiceFacts {}
 
-const SCRIPT: &str = r#"if [ $pv_init = systemd ]; then
+const SCRIPT: &str = r#"if [ -d /run/systemd/system ]; then
   pv_field units; systemctl list-units --no-pager --type service --all --plain --no-legend || exit
   pv_field files; systemctl list-unit-files --no-pager --type service --all --no-legend
 fi

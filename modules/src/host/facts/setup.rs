@@ -10,10 +10,6 @@ use crate::host::files::{Fields, expand_path};
 pub(super) static SPEC: Spec = Spec::host::<Setup>("setup")
     .aliases(&["gather_facts"])
     .read_only()
-    .refuses(&[(
-        "parallel",
-        "all facts come in one round trip, so leave it out",
-    )])
     .example("- setup:\n    gather_subset: ['!all', network]\n    filter: ansible_default_ipv4\n")
     .returns(&[(
         "ansible_facts",
@@ -34,6 +30,9 @@ struct Setup {
     /// The directory of `*.fact` files (JSON, INI, or programs that print either) for `ansible_local`.
     /// The default is `/etc/ansible/facts.d`.
     fact_path: Option<String>,
+    /// Either value is met: all facts come in one round trip.
+    #[serde(rename = "parallel")]
+    _parallel: Option<bool>,
 }
 
 static COLLECTORS: &[&[Collector]] = &[
@@ -145,7 +144,7 @@ impl Module for Setup {
              pv_timed() {{ if pv_has timeout; then timeout {} \"$@\"; else \"$@\"; fi; }}\n\
              pv_field files; grep -Hs '' /dev/null {}\n{}",
             expand_path(self.fact_path.as_deref().unwrap_or("/etc/ansible/facts.d")),
-            python::interpreter(observer)?,
+            python::python_interpreter(observer)?,
             self.gather_timeout.unwrap_or(10),
             files.join(" "),
             self.chosen()
