@@ -40,6 +40,7 @@ case $verb in
     for unit; do :; done; unit=$(basename "$(readlink -f "/lib/systemd/system/${unit%.service}.service")" .service)
     if [ -e "/lib/systemd/system/$unit.service" ]; then load=loaded; else load=not-found; fi
     [ ! -L "/etc/systemd/system/$unit.service" ] || load=masked
+    [ $load != loaded ] || grep -q ExecStart "/lib/systemd/system/$unit.service" || echo LoadError=org.freedesktop.systemd1.BadUnitSetting
     if [ -e "/run/active/$unit" ]; then state=active; else state=inactive; fi
     printf 'Id=%s.service\nLoadState=%s\nActiveState=%s\n' "$unit" $load $state;;
   start|restart|reload)

@@ -22,6 +22,8 @@ pub(crate) struct Answer {
     machine: String,
     /// In check mode, the target does not show what earlier tasks would have changed.
     pub check_mode: bool,
+    /// The whole run is in check mode, and not only this task.
+    is_dry_run: bool,
 }
 
 /// Runs shell text that changes nothing. Only an explicit `exit` fails the task.
@@ -51,10 +53,14 @@ pub(crate) async fn query_with_file(
 
 impl Answer {
     pub fn new(observer: &Observer, fields: Fields) -> Self {
+        let check_mode = observer.check_mode();
         Self {
             fields,
             machine: observer.target_host().to_owned(),
-            check_mode: observer.check_mode(),
+            check_mode,
+            is_dry_run: check_mode
+                && (observer.is_preflight()
+                    || observer.is_set("ansible_check_mode").unwrap_or(true)),
         }
     }
 
@@ -67,9 +73,10 @@ impl Answer {
         self.fields.line(name).unwrap_or_default()
     }
 
-    /// Something that the task needs is not there. In check mode an earlier task may be what makes it.
+    /// Something that the task needs is not there. In a dry run an earlier task may be what makes it. In a real
+    /// one it is a failure, which roles look for with `check_mode: true`.
     pub fn missing(&self, message: impl Into<String>) -> Error {
-        if self.check_mode {
+        if self.is_dry_run {
             Error::undetermined(message)
         } else {
             Error::failed(message)

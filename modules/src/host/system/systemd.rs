@@ -3,7 +3,7 @@ use pvbook_remote::quote;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::arguments::refuse_arguments;
+use crate::arguments::{refuse_arguments, unless_empty};
 use crate::host::admin::{Answer, PlannedSteps, check_name, flags, query, script, transition};
 
 pub(super) static SPEC: Spec = Spec::host::<Systemd>("systemd_service")
@@ -71,6 +71,7 @@ enum Scope {
 pub(super) struct Systemd {
     /// The unit. Without a suffix it is a service.
     #[schemars(extend("x-aliases" = ["service", "unit"]))]
+    #[serde(default, deserialize_with = "unless_empty")]
     pub name: Option<String>,
     /// `restarted` and `reloaded` always act, and start a unit that is stopped.
     pub state: Option<State>,
@@ -167,6 +168,12 @@ impl Systemd {
             return Err(
                 answer.missing(format!("Could not find the requested service {name}: host"))
             );
+        }
+        if let Some(error) = property("LoadError")
+            && !masked
+            && property("LoadState") != Some("not-found")
+        {
+            return Err(answer.missing(format!("systemd cannot load {name}: {error}")));
         }
         let mut work = PlannedSteps::default();
         let mut run = |verb: &str, options: String, diff| {
@@ -279,11 +286,6 @@ impl Module for Systemd {
                 acts && self.name.is_none(),
                 "state",
                 "`state`, `enabled` and `masked` need a `name`",
-            ),
-            (
-                self.name.is_none() && !self.daemon_reload && !self.daemon_reexec,
-                "name",
-                "give a `name` or `daemon_reload`",
             ),
             (
                 self.name

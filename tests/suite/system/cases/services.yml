@@ -19,6 +19,7 @@ steps:
   - {systemd_service: {name: web, state: started, enabled: true}, shows: multi-user.target.wants/web.service}
   - {systemd: {name: web, state: restarted, daemon_reload: true}, expect: once, shows: "restart web\nreloaded"}
   - {systemd: {daemon_reload: true}, expect: ok}
+  - {systemd: {daemon_reload: false}, expect: ok}
   - {service: {daemon_reload: true, use: systemd}, expect: ok}
   - {service: {name: web, state: restarted, daemon_reload: true, use: systemd}, expect: once}
   - first: printf '[Service]\nExecStart=/bin/true\n[Install]\nAlso=broken.service\n' >/lib/systemd/system/also.service
@@ -30,7 +31,11 @@ steps:
   - {service: {name: web, state: stopped, enabled: false, use: systemd}}
   - {systemd: {name: web, masked: true}, shows: web.service /dev/null}
   - {systemd: {name: web, masked: false, enabled: true}}
-  - {systemd: {name: nothing, state: started}, expect: failed, says: Could not find the requested service nothing}
+  - systemd: {name: nothing, state: started}
+    expect: failed
+    says: Could not find the requested service nothing
+    notes: '"failed":true'
+  - {first: "echo [Service] >/lib/systemd/system/empty.service", systemd: {name: empty, state: stopped}, expect: failed, says: BadUnitSetting}
   - {systemd: {name: broken, state: started}, expect: failed, says: cannot bind port 80}
   - {service: {name: web, state: started}, alone: Ansible picks the init system by the name of process 1}
   - first: printf '[Service]\nExecStart=/bin/true\n' >/lib/systemd/system/fixed.service
@@ -46,7 +51,7 @@ steps:
     systemd: {name: web, masked: true}
     shows: /etc/systemd/system/web.service /dev/null
     alone: it follows a step that Ansible did not take
-  - first: rm -r /run/systemd; cp /usr/bin/real-systemctl /usr/bin/systemctl; cp /run/old /etc/init.d
+  - first: rm -rf /run/systemd /sbin/init; cp /usr/bin/real-systemctl /usr/bin/systemctl; cp /run/old /etc/init.d
     service: {name: old, state: started, enabled: true, arguments: "'a b'"}
     shows: S01old
     alone: it follows a step that Ansible did not take
