@@ -3,10 +3,11 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::listed;
-use crate::arguments::refuse_arguments;
+use crate::arguments::{refuse_arguments, unless_empty};
 use crate::host::admin::{
-    Answer, check_name, flags, option, query, script, transition, with_output, words,
+    Answer, check_name, flags, option, query, script, stdout_of, transition, with_output, words,
 };
+use crate::host::facts::python_interpreter;
 use crate::host::files::split;
 use crate::host::files::{expand, expand_path};
 
@@ -39,20 +40,23 @@ struct Pip {
     /// The version of the one package in `name`.
     version: Option<String>,
     /// A requirements file on the target.
+    #[serde(default, deserialize_with = "unless_empty")]
     requirements: Option<String>,
     /// What should be true of the packages.
     #[serde(default)]
     state: State,
     /// A virtual environment to work in. It is made if it is missing.
+    #[serde(default, deserialize_with = "unless_empty")]
     virtualenv: Option<String>,
     /// What makes it. The default is `virtualenv` if the target has that, or else `python3 -m venv`.
     virtualenv_command: Option<String>,
     /// The Python to make it with.
+    #[serde(default, deserialize_with = "unless_empty")]
     virtualenv_python: Option<String>,
     /// Let a new one see the system's packages.
     #[serde(default)]
     virtualenv_site_packages: bool,
-    /// The pip to run, outside a virtual environment.
+    /// The pip to run, outside a virtual environment. By default, that of `ansible_python_interpreter` or `python3`.
     executable: Option<String>,
     /// More arguments for pip.
     extra_args: Option<String>,
@@ -63,8 +67,10 @@ struct Pip {
     #[serde(default)]
     break_system_packages: bool,
     /// The directory to run in.
+    #[serde(default, deserialize_with = "unless_empty")]
     chdir: Option<String>,
     /// The umask to run with, such as `'0022'`.
+    #[serde(default, deserialize_with = "unless_empty")]
     umask: Option<String>,
 }
 
@@ -127,15 +133,15 @@ impl Pip {
         specs
     }
 
-    /// Defines `py_pip`, and `$v` as the virtual environment.
-    fn prelude(&self) -> String {
+    /// Defines `py_pip`, and `$v` as the virtual environment. `python` is a shell word for the host's Python, or an empty one.
+    fn prelude(&self, python: &str) -> String {
         let program = match (&self.virtualenv, &self.executable) {
-            (Some(_), _) => "\"$v/bin/python\" -m pip".to_owned(),
+            (Some(_), _) => "PATH=$v/bin:$PATH \"$v/bin/python\" -m pip".to_owned(),
             (_, Some(program)) => expand(program),
-            _ => "python3 -m pip".to_owned(),
+            _ => "\"${python:-python3}\" -m pip".to_owned(),
         };
         format!(
-            "export PIP_DISABLE_PIP_VERSION_CHECK=1 PIP_NO_INPUT=1{}\n{}cd -P {} || exit\nv={}; py_pip() {{ {program} \"$@\"; }}\n",
+            "export PIP_DISABLE_PIP_VERSION_CHECK=1 PIP_NO_INPUT=1{}\n{}cd -P {} || exit\npython={python} v={}; py_pip() {{ {program} \"$@\"; }}\n",
             flags(&[("PIP_BREAK_SYSTEM_PACKAGES=1", self.break_system_packages)]),
             self.umask
                 .as_ref()
@@ -274,7 +280,8 @@ impl Pip {
 }
 
 impl Module for Pip {
-    type Observed = Answer;
+    /// What is installed, and the shell text that defines `py_pip`.
+    type Observed = (Answer, String);
 
     fn check(&self) -> Result<()> {
         for spec in self.specs().iter() {
@@ -318,15 +325,15 @@ impl Module for Pip {
         ])
     }
 
-    async fn observe(&self, observer: &Observer) -> Result<Answer> {
+    async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {
+        let prelude = self.prelude(&python_interpreter(observer)?);
         let unmade = flags(&[(
             "[ -e \"$v/bin/python\" ] || { pv_field unmade; exit 0; }\n",
             self.virtualenv.is_some(),
         )]);
         let mut text = format!(
-            "{}{unmade}pv_field listing; {} || pv_field broken \"$(py_pip list 2>&1)\"\n\
+            "{prelude}{unmade}pv_field listing; {} || pv_field broken \"$(py_pip list 2>&1)\"\n\
              ! grep -qis '^include-system-site-packages *= *false' \"$v/pyvenv.cfg\" || pv_field isolated\n",
-            self.prelude(),
             self.listing(),
         );
         if let Some(python) = &self.virtualenv_python
@@ -343,10 +350,10 @@ impl Module for Pip {
                 self.arguments()?
             );
         }
-        query(observer, &text).await
+        Ok((query(observer, &text).await?, prelude))
     }
 
-    fn plan(&self, answer: Answer) -> Result<Plan> {
+    fn plan(&self, (answer, prelude): Self::Observed) -> Result<Plan> {
         if answer.has("broken") {
             let error = answer.missing(format!("cannot run pip: {}", answer.get("broken")));
             return Err(error.help("install python3-pip, or give `virtualenv` or `executable`"));
@@ -373,8 +380,9 @@ impl Module for Pip {
         if needed == Some(false) || (self.specs().is_empty() && self.requirements.is_none()) {
             return Ok(with_output(report, &[]).into());
         }
-        let run =
-            |label: &str, text: &str| answer.step("pip", label, script(&(self.prelude() + text)));
+        let run = |label: &str, text: &str| {
+            answer.step("pip", label, script(&format!("{prelude}{text}")))
+        };
         let mut change = Change::new(report);
         if unmade {
             let made = transition(
@@ -419,9 +427,7 @@ impl Module for Pip {
                 .and_then(|done| done.output)
                 .map(|output| output.stdout_text())
                 .unwrap_or_default();
-            let mut outputs = done.iter().filter_map(|done| done.output.as_ref());
-            let installed =
-                outputs.any(|output| output.stdout_text().contains("Successfully installed"));
+            let installed = stdout_of(&done).contains("Successfully installed");
             let changed = after.trim() != before.trim() || (out_of_sight && installed);
             Ok(with_output(report, &done).changed(changed))
         };

@@ -24,6 +24,10 @@ steps:
   - {pip: {name: my-app, state: latest, virtualenv: /srv/env}, shows: my_app-2.0}
   - {pip: {requirements: /srv/requirements.txt, virtualenv: /srv/env}, shows: my_app-1.0}
   - {pip: {name: my-app, state: absent, virtualenv: /srv/env}}
+  - pip: {name: my-app, virtualenv: "", chdir: ""}
+    vars: {ansible_python_interpreter: /srv/env/bin/python}
+    alone: Ansible needs the packaging module in that Python
+  - {pip: {name: my-app, state: absent, virtualenv: /srv/env}, alone: it undoes the last step}
   - pip: {name: my-app, state: absent, virtualenv: /srv/env, virtualenv_site_packages: true}
     expect: ok
     notes: does not match `virtualenv_site_packages`
