@@ -60,9 +60,21 @@ const REFUSED: &[(&str, &str)] = &[
         "cron: {name: A, job: b, env: true, disabled: true}",
         "a variable has no schedule",
     ),
+    (
+        "debconf: {name: a, question: b, vtype: multiselect, value: [c, 1]}",
+        "must be text",
+    ),
     ("hostname: {name: 'a b'}", "is not a valid host name"),
     ("timezone: {name: ../../etc/shadow}", "not a path"),
     ("sysctl: {name: vm.swappiness}", "`value` is needed"),
+    (
+        "sysctl: {name: vm.swappiness, value: ''}",
+        "`value` cannot be blank",
+    ),
+    (
+        "lvol: {vg: a, lv: b, size: 50%ORIGIN}",
+        "only a snapshot has an ORIGIN",
+    ),
     (
         "modprobe: {name: a, params: '-r b'}",
         "cannot hold an option",

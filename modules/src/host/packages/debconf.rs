@@ -110,7 +110,7 @@ impl Module for Debconf {
             self.vtype.is_some(),
             self.value.is_some(),
         ];
-        let is_list = self.value.as_ref().is_some_and(Json::is_array);
+        let choices = self.value.as_ref().and_then(Json::as_array);
         refuse_arguments([
             (
                 given.contains(&true) && given.contains(&false),
@@ -118,9 +118,14 @@ impl Module for Debconf {
                 "`question`, `vtype` and `value` go together",
             ),
             (
-                is_list && self.vtype != Some(ValueType::Multiselect),
+                choices.is_some() && self.vtype != Some(ValueType::Multiselect),
                 "value",
                 "only a `multiselect` takes a list",
+            ),
+            (
+                choices.is_some_and(|choices| !choices.iter().all(Json::is_string)),
+                "value",
+                "each choice of a `multiselect` must be text",
             ),
         ])
     }

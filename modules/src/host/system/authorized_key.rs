@@ -35,7 +35,7 @@ struct AuthorizedKey {
     key_options: Option<String>,
     /// A comment in place of each key's own.
     comment: Option<String>,
-    /// Remove every other key.
+    /// Remove every other line.
     #[serde(default)]
     exclusive: bool,
     /// The file. The default is `.ssh/authorized_keys` in the user's home.
@@ -181,11 +181,7 @@ impl AuthorizedKey {
         }
         if self.exclusive && self.state.wanted() {
             let listed = |old: Key| keys.iter().any(|key| key.data == old.data);
-            lines.retain(|line| {
-                line.trim().is_empty()
-                    || line.starts_with('#')
-                    || Key::parse(line).is_some_and(listed)
-            });
+            lines.retain(|line| Key::parse(line).is_some_and(listed));
         }
         lines
     }

@@ -1,9 +1,9 @@
-use pvbook_converge::{Error, Module, Observer, Plan, Report, Result, Spec};
+use pvbook_converge::{Error, Module, Observer, Plan, Result, Spec};
 use pvbook_remote::quote;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::arguments::refuse_arguments;
+use crate::arguments::{refuse_arguments, unless_empty};
 use crate::host::admin::{Answer, PlannedSteps, check_word, query, script, transition};
 
 pub(super) static SPEC: Spec = Spec::host::<Firewalld>("firewalld")
@@ -43,6 +43,7 @@ struct Firewalld {
     /// `enabled` or `disabled` for a setting; `present` or `absent` for the zone itself.
     state: State,
     /// The zone. By default, firewalld's default zone.
+    #[serde(default, deserialize_with = "unless_empty")]
     zone: Option<String>,
     /// Change the stored configuration.
     #[serde(default)]
@@ -308,6 +309,7 @@ impl Module for Firewalld {
                 [transition(title, !setting.is_wanted, setting.is_wanted)],
             );
         }
-        Ok(work.plan(Report::new()))
+        let report = work.summary();
+        Ok(work.plan(report))
     }
 }

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use sha1::Sha1;
 
 use crate::arguments::Presence;
-use crate::host::admin::{PlannedSteps, check_name};
+use crate::host::admin::check_name;
 use crate::host::files::File;
 
 pub(super) static SPEC: Spec = Spec::host::<KnownHosts>("known_hosts")
@@ -210,8 +210,7 @@ impl Module for KnownHosts {
             .with("state", self.state.name())
             .with("hash_host", self.hash_host)
             .warn_all(file.format_warning());
-        let mut work = PlannedSteps::default();
-        work.edit(file.with_lines(&self.edited(file.lines()?))?);
-        Ok(work.plan(report))
+        let edit = file.with_lines(&self.edited(file.lines()?))?;
+        Ok(file.conclude(edit, report))
     }
 }

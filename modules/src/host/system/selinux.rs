@@ -1,9 +1,9 @@
-use pvbook_converge::{Error, Module, Observer, Plan, Report, Result, Spec};
+use pvbook_converge::{Error, Module, Observer, Plan, Result, Spec};
 use pvbook_remote::quote;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::arguments::{refuse_arguments, word_of};
+use crate::arguments::{refuse_arguments, unless_empty, word_of};
 use crate::host::admin::{
     Answer, PlannedSteps, check_file_name, query_with_file, script, transition,
 };
@@ -38,6 +38,7 @@ struct Selinux {
     /// The mode.
     state: State,
     /// The policy, such as `targeted`. It is needed unless `state` is `disabled`.
+    #[serde(default, deserialize_with = "unless_empty")]
     policy: Option<String>,
     /// The file, by default `/etc/selinux/config`.
     #[schemars(extend("x-aliases" = ["conf", "file"]))]
@@ -129,7 +130,8 @@ impl Module for Selinux {
             );
         }
         let needs_reboot = is_on == (self.state == State::Disabled);
-        let mut report = Report::new()
+        let mut report = work
+            .summary()
             .with("configfile", file.path.as_str())
             .with("policy", setting(&lines, "SELINUXTYPE"))
             .with("state", word_of(&self.state))

@@ -109,6 +109,11 @@ impl Module for Sysctl {
                 "value",
                 "`value` is needed unless the state is absent",
             ),
+            (
+                self.state.wanted() && self.value.as_deref() == Some(""),
+                "value",
+                "`value` cannot be blank",
+            ),
         ])
     }
 

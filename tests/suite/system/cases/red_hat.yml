@@ -25,4 +25,5 @@ steps:
   - {rpm_key: {key: /srv/key.asc, state: absent}}
   - {selinux: {state: permissive, policy: targeted}, shows: SELINUX=permissive, notes: only after a reboot}
   - {selinux: {state: enforcing, policy: missing}, expect: failed}
-  - {selinux: {state: disabled, policy: strict}, shows: SELINUXTYPE=strict}
+  - {selinux: {state: disabled, policy: strict}, shows: SELINUXTYPE=strict, says: '"msg"'}
+  - {selinux: {state: disabled, policy: ""}, expect: ok}

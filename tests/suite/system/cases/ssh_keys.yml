@@ -7,7 +7,7 @@ snapshot: |
   find /home/ann -path '*.ssh*' ! -name '*.old' -printf '%p %m %u:%g\n' | sort
   cat -v /home/ann/.ssh/authorized_keys /srv/shared; readlink /srv/link
   sed 's/^|1|[^ ]*/hashed/' /srv/known; ssh-keygen -F c.example.com -f /srv/known | grep -c found
-fields: [keyfile, user, key, exclusive, name, path, hash_host]
+fields: [keyfile, user, key, exclusive, name, path, hash_host, mode]
 steps:
   - {authorized_key: {user: ann, key: "ssh-ed25519 AAAAone ann's $(laptop)"}, shows: "authorized_keys 600 ann:ann"}
   - {authorized_key: {user: ann, key: "# two\nssh-rsa AAAAtwo two\nssh-rsa AAAAthree three\n"}}
@@ -16,6 +16,8 @@ steps:
   - {authorized_key: {user: ann, key: 'command="echo a, b",no-pty ssh-rsa AAAAtwo new'}, expect: ok}
   - {authorized_key: {user: ann, key: ssh-rsa AAAAthree, state: absent}}
   - {authorized_key: {user: ann, key: "file:///srv/keys", exclusive: true}, shows: AAAAfetched}
+  - first: printf '# note\n\n' >>~ann/.ssh/authorized_keys
+    authorized_key: {user: ann, key: "file:///srv/keys", exclusive: true}
   - {authorized_key: {user: nemo, key: ssh-rsa AAAAtwo two}, expect: failed}
   - known_hosts: {path: /srv/known, name: a.example.com, key: a.example.com ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA}
   - known_hosts: {path: /srv/known, name: "[b.example.com]:2222", key: "[b.example.com]:2222 ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAB"}
