@@ -17,7 +17,7 @@ use std::borrow::Cow;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{PoisonError, RwLock};
 
-pub use appearance::is_named_secret;
+pub use appearance::{is_named_secret, looks_secret};
 use matcher::Secrets;
 use names::announces_secret;
 pub use names::may_name_secret;

@@ -42,6 +42,20 @@ impl Var {
         }
     }
 
+    /// Has later tasks hide these texts of the value too.
+    pub fn with_private(self, texts: Vec<&str>) -> Self {
+        let (value, mut secret) = match self {
+            _ if texts.is_empty() => return self,
+            Self::Raw(_) => return self,
+            Self::Data(value) => (value, HashMap::new()),
+            Self::Secret(value, secret) => (value, Arc::unwrap_or_clone(secret)),
+        };
+        for text in texts {
+            secret.entry(text.into()).or_insert(Origin::Other);
+        }
+        Self::Secret(value, Arc::new(secret))
+    }
+
     /// The value, unless it is yet to be templated.
     pub fn data(&self) -> Option<&Value> {
         match self {

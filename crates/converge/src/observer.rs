@@ -108,6 +108,11 @@ impl Observer {
         self.task.diff && !self.state.is_preflight
     }
 
+    /// Whether a playbook can read the result, so that its costly fields are worth making.
+    pub fn is_registered(&self) -> bool {
+        self.task.registered && !self.state.is_preflight
+    }
+
     /// A variable of the task's host.
     pub fn var(&self, name: &str) -> Result<Option<Json>> {
         Ok(self

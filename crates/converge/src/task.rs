@@ -31,6 +31,8 @@ pub struct Task {
     pub mode: Mode,
     /// Diffs will be shown, so file contents are worth fetching.
     pub diff: bool,
+    /// The result goes into a variable, so fields that no report shows are worth making.
+    pub registered: bool,
     /// Of two tasks that wait for a permit, the higher goes first.
     pub priority: u64,
     pub context: Rc<dyn TaskContext>,

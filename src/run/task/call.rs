@@ -4,10 +4,11 @@ use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use pvbook_converge::Json;
+use pvbook_converge::{Json, Map};
 
+use super::result_fields;
 use crate::inventory::HostId;
-use crate::playbook::Task;
+use crate::playbook::{Action, Task};
 use crate::report::TaskInfo;
 use crate::run::outcome::Outcome;
 use crate::run::render::evaluator::Evaluator;
@@ -149,21 +150,33 @@ impl TaskCall {
     /// Lets the task's own conditions, and its later items, see a result.
     pub fn register(&self, outcome: &Outcome) {
         if let Some(name) = &self.task.register {
-            let fields = || {
-                outcome
-                    .result
-                    .iter()
-                    .map(|(key, value)| (key.as_str(), template::from_json(value)))
-            };
             let value = if outcome.is("undetermined") {
                 None
             } else {
-                Some(self.to_var(template::Value::from_pairs(fields())))
+                Some(self.result_var(&outcome.result))
             };
             self.pending
                 .borrow_mut()
                 .set(Level::Set, name.clone(), value);
         }
+    }
+
+    /// The task's result as a variable.
+    pub fn result_var(&self, result: &Map) -> Var {
+        let fields = result
+            .iter()
+            .map(|(key, value)| (key.as_str(), template::from_json(value)));
+        let var = self.to_var(template::Value::from_pairs(fields));
+        if !self.runs_module() {
+            return var;
+        }
+        let no_log = self.reporter.secrets.no_log.get();
+        var.with_private(result_fields::private_texts(result, no_log))
+    }
+
+    /// Otherwise the result's field names may be the user's own, as with `debug`.
+    fn runs_module(&self) -> bool {
+        matches!(self.task.action, Action::Module(..) | Action::External(..))
     }
 
     /// A value for later tasks, which remembers the parts that came from a secret.
@@ -185,7 +198,10 @@ impl TaskCall {
         }
     }
 
-    pub fn censored(&self, result: pvbook_converge::Map) -> Json {
+    pub fn censored(&self, mut result: Map) -> Json {
+        if self.runs_module() {
+            result_fields::remove_all(&mut result);
+        }
         if !self.reporter.secrets.no_log.get() {
             let mut result = Json::Object(result);
             self.reporter.secrets.mask_json(&mut result);

@@ -132,15 +132,14 @@ fn set_rescue_variables(call: &TaskCall, outcome: &Outcome) {
     let task =
         json!({"name": name, "action": &*call.task.action_name, "tags": call.task.context.tags});
     let mut written = TaskVars::default();
-    for (name, value) in [
-        ("ansible_failed_task", task),
-        ("ansible_failed_result", outcome.result.clone().into()),
+    for (name, var) in [
+        (
+            "ansible_failed_task",
+            call.to_var(template::from_json(&task)),
+        ),
+        ("ansible_failed_result", call.result_var(&outcome.result)),
     ] {
-        written.set(
-            Level::Set,
-            name.into(),
-            Some(call.to_var(template::from_json(&value))),
-        );
+        written.set(Level::Set, name.into(), Some(var));
     }
     call.engine()
         .vars

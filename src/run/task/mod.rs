@@ -15,6 +15,7 @@ mod looping;
 mod meta;
 mod module;
 pub mod module_context;
+mod result_fields;
 mod stopped;
 mod timeout;
 

@@ -9,6 +9,7 @@ use super::call::TaskCall;
 use super::facts::{keep_facts, mark_facts_unknown};
 use super::gates::{needed_gates, release_while_idle};
 use super::module_context::ModuleContext;
+use super::result_fields;
 use super::timeout::{task_timeout, with_timeout};
 use crate::playbook::{Action, Args, External};
 use crate::run::outcome::Outcome;
@@ -27,6 +28,8 @@ struct Request {
     from_vault: VaultTexts,
     mode: Mode,
     diff: bool,
+    /// For the result of an item, if the loop is registered.
+    invocation: Option<Json>,
     timeout: Option<u64>,
     /// It is to return a job for `async_status`, and is not one that runs detached.
     as_job: bool,
@@ -99,8 +102,14 @@ fn render_request(
             "its `{name}` is known only after an earlier task has run"
         )));
     }
+    let mut invocation = None;
     let (mut spec, mut args) = match &task.action {
-        Action::Module(spec, _) if !is_left_to_ansible(spec, &args) => (*spec, args),
+        Action::Module(spec, _) if !is_left_to_ansible(spec, &args) => {
+            if task.register.is_some() && task.looping.is_some() {
+                invocation = Some(result_fields::invocation(spec, &args));
+            }
+            (*spec, args)
+        }
         Action::External(External::Library(path), _) => {
             pvbook_modules::library(path, &task.action_name, args)
         }
@@ -144,9 +153,30 @@ fn render_request(
         from_vault,
         mode,
         diff,
+        invocation,
         timeout,
         as_job,
     })
+}
+
+/// Leaves the result with `diff` and `invocation` only where a playbook can read them.
+fn set_registered_fields(
+    call: &TaskCall,
+    outcome: &mut Outcome,
+    wants_diff: bool,
+    invocation: Option<Json>,
+) {
+    if call.task.register.is_none() {
+        return result_fields::remove_all(&mut outcome.result);
+    }
+    if wants_diff {
+        result_fields::add_diff(&mut outcome.result, &outcome.changes);
+    }
+    if let Some(invocation) = invocation {
+        result_fields::add_invocation(&mut outcome.result, invocation);
+    } else if call.task.looping.is_none() {
+        result_fields::remove_invocation(&mut outcome.result);
+    }
 }
 
 async fn execute(
@@ -160,6 +190,7 @@ async fn execute(
         from_vault,
         mode,
         diff,
+        invocation,
         timeout,
         as_job,
     } = request;
@@ -175,6 +206,7 @@ async fn execute(
     let task = converge::Task {
         mode,
         diff,
+        registered: call.task.register.is_some(),
         priority: call.progress(),
         batch: call.batch.number,
         ..module_context.task(call.id, call.host)
@@ -206,6 +238,7 @@ async fn execute(
     }
     call.reporter.secrets.add_output(&done.result);
     let mut outcome = Outcome::from(done);
+    set_registered_fields(call, &mut outcome, diff, invocation);
     if as_job {
         call.engine()
             .jobs

@@ -73,6 +73,7 @@ impl ModuleContext {
             host: (!inventory.is_implicit(host)).then_some(name),
             mode: Mode::Apply,
             diff: false,
+            registered: false,
             priority: 0,
             context: self.clone(),
         }

@@ -84,8 +84,7 @@ pub(super) fn report_from_result(mut result: Map) -> Report {
                 .get("rc")
                 .and_then(Json::as_i64)
                 .is_some_and(|rc| rc != 0));
-    result
-        .retain(|key, _| !key.starts_with("_ansible") && key != "invocation" && key != "exception");
+    result.retain(|key, _| !key.starts_with("_ansible") && key != "exception");
     for stream in ["stdout", "stderr"] {
         if let Some(lines) = result.get(stream).and_then(Json::as_str).map(lines_of) {
             result.entry(format!("{stream}_lines")).or_insert(lines);
