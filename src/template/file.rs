@@ -153,6 +153,10 @@ pub(super) fn render(evaluation: &Evaluation, path: &Path, options: &FileOptions
     let output = evaluation
         .in_scope(scope, || runtime::run(&template, &whole))
         .map_err(|fault| fault.within(&whole))?;
+    // To Ansible, a template that puts out nothing is `None`, which gets no last newline back.
+    if output.text.is_empty() && output.only.is_some_and(|value| value.is_none()) {
+        return Ok(String::new());
+    }
     let text = with_trailing_newlines(output.text, &template.text);
     Ok(options
         .newline
