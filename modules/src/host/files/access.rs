@@ -8,8 +8,9 @@ use serde::Deserialize;
 use super::Mode;
 use super::context::Context;
 use super::entry::{Entry, Kind};
+use super::result_diff::AttributeDiff;
 
-const CHATTR: &str = "run chattr with the command module";
+pub(super) const CHATTR: &str = "have a `file` task run chattr after this one";
 
 /// Ansible's other common file arguments.
 pub(crate) const REFUSED: &[(&str, &str)] = &[("attributes", CHATTR), ("attr", CHATTR)];
@@ -34,6 +35,8 @@ pub(crate) struct Access {
 pub(crate) struct Adjustment {
     pub commands: Vec<String>,
     pub diffs: Vec<Diff>,
+    /// The same changes, for the result.
+    pub attributes: AttributeDiff,
 }
 
 impl Adjustment {
@@ -54,11 +57,32 @@ impl Access {
         Ok(())
     }
 
+    /// Shell text for [`super::Probe::also`] that prints a field `unknown` for an owner or group that the target lacks.
+    pub(super) fn look_up_owners(&self) -> String {
+        let mut text = String::new();
+        for (what, database, name) in [
+            ("user", "passwd", &self.owner),
+            ("group", "group", &self.group),
+        ] {
+            if let Some(name) = name {
+                // 2 is getent's status for a missing key, as opposed to a missing getent.
+                text.push_str(&format!(
+                    "getent {database} -- {name} >/dev/null 2>&1; [ $? != 2 ] || pv_field unknown {what}' '{name}\n",
+                    name = quote(name)
+                ));
+            }
+        }
+        text
+    }
+
     /// The commands that give an existing entry this owner, group, mode and context.
     pub fn adjust(&self, path: &str, entry: &Entry, umask: u32) -> Result<Adjustment> {
         let mut adjustment = Adjustment::default();
         let mut add = |command: String, what: &str, before: String, after: String| {
             adjustment.commands.push(command);
+            adjustment
+                .attributes
+                .set(what, before.as_str(), after.as_str());
             adjustment.diffs.push(Diff::value(
                 format!("{path} {what}"),
                 Some(before),
@@ -134,7 +158,7 @@ impl Access {
         }
         Ok(Adjustment {
             commands,
-            diffs: Vec::new(),
+            ..Adjustment::default()
         })
     }
 

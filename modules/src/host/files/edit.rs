@@ -60,7 +60,7 @@ impl SaveArguments {
     pub fn write_options(&self) -> WriteOptions<'_> {
         WriteOptions {
             backup: self.backup,
-            validate: self.validate.as_deref(),
+            validate: self.validate.as_deref().filter(|text| !text.is_empty()),
             ..WriteOptions::new(&self.access)
         }
     }
@@ -191,6 +191,28 @@ impl File {
             .or(self.entry.as_ref())
             .map(Entry::summary)
             .unwrap_or_default()
+    }
+
+    /// A failure whose result describes the path.
+    pub(super) fn refusal(&self, message: String) -> Error {
+        let mut error = Error::failed(message).with("path", self.path.as_str());
+        for (name, value) in self.summary() {
+            error = error.with(&name, value);
+        }
+        let warnings = self.unknown_owner_warnings();
+        if !warnings.is_empty() {
+            error = error.with("warnings", warnings);
+        }
+        error
+    }
+
+    /// For a file that was probed with [`Access::look_up_owners`].
+    pub(super) fn unknown_owner_warnings(&self) -> Vec<String> {
+        let warning = |owner| {
+            let owner = String::from_utf8_lossy(owner);
+            format!("failed to look up {owner}; a run needs an earlier task to make it")
+        };
+        self.fields.all("unknown").map(warning).collect()
     }
 
     /// The plan for `edit`, whose result describes the path as it is afterwards.

@@ -4,7 +4,7 @@ use pvbook_converge::{Json, Map};
 use serde_json::json;
 
 /// Understood by GNU's and BusyBox's `stat`. It goes in double quotes. No field can hold a slash.
-pub(super) const FORMAT: &str =
+pub(crate) const FORMAT: &str =
     "%f/%u/%g/%s/%d/%i/%h/%b/%o/%t/%T/%U/%G/%X %x/%Y %y/%Z %z/${pv_selinux:+%C}/";
 const FIELDS: usize = 17;
 
@@ -75,7 +75,7 @@ impl Entry {
     }
 
     /// Reads [`FORMAT`], and returns what follows it less a final line break.
-    pub(super) fn parse(line: &[u8]) -> Option<(Self, &[u8])> {
+    pub(crate) fn parse(line: &[u8]) -> Option<(Self, &[u8])> {
         let mut parts = line.splitn(FIELDS + 1, |&byte| byte == b'/');
         let fields: Vec<_> = parts
             .by_ref()

@@ -18,13 +18,15 @@ impl Fields {
         Ok(Self::parse(&output.stdout, &mark))
     }
 
+    /// What comes before each field. It is the same all through a run, so that two plans for the same work are equal.
+    pub fn mark() -> &'static str {
+        static MARK: std::sync::OnceLock<String> = std::sync::OnceLock::new();
+        MARK.get_or_init(|| format!("field{:024x}", fastrand::u128(..) >> 32))
+    }
+
     /// Defines `pv_field` for the script, and returns the mark that [`Fields::parse`] needs.
     pub fn prepare(script: Script) -> (Script, String) {
-        // The same all through a run, so that two plans for the same work are equal.
-        static MARK: std::sync::OnceLock<String> = std::sync::OnceLock::new();
-        let mark = MARK
-            .get_or_init(|| format!("field{:024x}", fastrand::u128(..) >> 32))
-            .clone();
+        let mark = Self::mark().to_owned();
         (
             script.preceded_by(&format!(
                 "pv_mark={mark}; pv_field() {{ printf '{mark}%s=%s' \"$1\" \"${{2-}}\"; }}"
@@ -82,6 +84,12 @@ impl Fields {
     pub fn line(&self, name: &str) -> Option<String> {
         self.text(name)
             .map(|text| text.strip_suffix('\n').unwrap_or(&text).to_owned())
+    }
+
+    /// The hash in the output of a program such as `sha1sum`.
+    pub fn hash(&self, name: &str) -> Option<String> {
+        let line = self.text(name)?;
+        line.split_whitespace().next().map(str::to_owned)
     }
 
     /// Cuts the list before each field called `name`.

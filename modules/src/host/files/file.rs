@@ -3,17 +3,20 @@ use pvbook_converge::{Change, Diff, Error, Module, Observer, Plan, Report, Resul
 use pvbook_remote::Script;
 use schemars::JsonSchema;
 use serde::Deserialize;
+use serde_json::json;
 
-use super::access::{Adjustment, REFUSED};
+use super::access::Adjustment;
 use super::entry::{Entry, Kind};
+use super::flags::{FlagChange, READ_FLAGS};
 use super::link::Link;
 use super::path::{base_name, without_final_slash};
+use super::probe::registers_diff;
+use super::result_diff::AttributeDiff;
 use super::tree::{BatchedCommands, Listed, list_command, listed};
 use super::{Access, Fields, File, Probe};
 use crate::arguments::yes;
 
 pub(super) static SPEC: Spec = Spec::host::<Path>("file")
-    .refuses(REFUSED)
     .example("- file:\n    path: /etc/rancher/k3s\n    state: directory\n    mode: '0755'\n")
     .returns(&[
         ("path", "The path; called `dest` for a link or a touch."),
@@ -33,6 +36,10 @@ enum State {
     Link,
     Touch,
 }
+
+/// For the `diff` of a directory that is removed.
+const LIST_CONTENT: &str = r#"if [ -d "$f" ] && [ ! -L "$f" ]; then
+pv_field directories; find "$f" -mindepth 1 -type d -print0; pv_field files; find "$f" ! -type d -print0; fi"#;
 
 /// Makes or removes a directory, link or empty file, and sets owner, mode and times.
 #[derive(Deserialize, JsonSchema)]
@@ -61,6 +68,9 @@ struct Path {
     access_time: Option<String>,
     /// The format of `access_time`, `%Y%m%d%H%M.%S` by default.
     access_time_format: Option<String>,
+    /// Flags for `chattr`: `+i` adds one, `-i` removes it, and `i` removes the others. Not for links or `recurse`.
+    #[schemars(extend("x-aliases" = ["attr"]))]
+    attributes: Option<String>,
     #[serde(flatten)]
     access: Access,
 }
@@ -74,6 +84,27 @@ enum Observed {
 impl Path {
     fn is_link(&self) -> bool {
         matches!(self.state, Some(State::Link | State::Hard))
+    }
+
+    fn src(&self) -> Option<&str> {
+        self.src.as_deref().filter(|src| !src.is_empty())
+    }
+
+    /// The path for the result. It keeps the task's final slash, to which a playbook may add a name.
+    fn reported_path(&self, file: &File) -> String {
+        let slashes = self.path.strip_prefix(without_final_slash(&self.path));
+        format!("{}{}", file.path, slashes.unwrap_or_default())
+    }
+
+    fn flag_change(&self) -> Result<Option<FlagChange<'_>>> {
+        let Some(text) = &self.attributes else {
+            return Ok(None);
+        };
+        if self.recurse || self.is_link() {
+            let problem = "attributes are not supported for a link or with recurse";
+            return Err(Error::unsupported(problem).help("run chattr with the command module"));
+        }
+        FlagChange::parse(text).map(Some)
     }
 
     /// What `entry`, or a new one, needs to have the times that were asked for.
@@ -127,9 +158,16 @@ impl Path {
                     .commands
                     .push(format!("touch -c{own} {flag}{option}"));
                 adjustment
+                    .attributes
+                    .set(what, before.clone(), after.as_str());
+                adjustment
                     .diffs
                     .push(Diff::value(format!("{path} {what}"), before, Some(after)));
             }
+        }
+        // Anyone who may write a file can set both times to now, but only its owner can set one.
+        if adjustment.commands == ["-m", "-a"].map(|flag| format!("touch -c{own} {flag}")) {
+            adjustment.commands = vec![format!("touch -c{own}")];
         }
         Ok(adjustment)
     }
@@ -149,13 +187,17 @@ impl Path {
         adjustment.commands.extend(times.commands);
         if entry.is_some() {
             adjustment.diffs.extend(times.diffs);
+            adjustment.attributes.extend(times.attributes);
+        }
+        if let Some(change) = self.flag_change()? {
+            change.add_to(&mut adjustment, file);
         }
         Ok(adjustment)
     }
 
-    fn remove(file: &File) -> Result<Plan> {
-        let report = Report::new()
-            .with("path", file.path.as_str())
+    fn remove(&self, file: &File) -> Result<Plan> {
+        let mut report = Report::new()
+            .with("path", self.reported_path(file))
             .with("state", "absent");
         let Some(entry) = &file.entry else {
             return Ok(report.into());
@@ -163,6 +205,18 @@ impl Path {
         if matches!(base_name(&file.path), "" | "." | "..") {
             return Err(Error::failed(format!("refusing to remove `{}`", file.path))
                 .help("check that no variable in the path is empty"));
+        }
+        if file.registers_diff {
+            let mut diff = AttributeDiff::of_path(&file.path, entry.state(), "absent");
+            if entry.is_directory() {
+                let paths = |name| {
+                    let list = file.fields.text(name).unwrap_or_default();
+                    json!(list.split_terminator('\0').collect::<Vec<_>>())
+                };
+                let content = json!({"directories": paths("directories"), "files": paths("files")});
+                diff.before.insert("path_content".into(), content);
+            }
+            report = report.with("diff", diff.into_fields());
         }
         let diff = Diff::value(&file.path, Some(entry.state().to_owned()), None);
         Ok(file
@@ -190,7 +244,7 @@ impl Path {
     fn plan_plain(&self, file: &File, below: &[(Listed, bool)]) -> Result<Plan> {
         let path = file.path.as_str();
         let state = match (self.state, file.kind()) {
-            (Some(State::Absent), _) => return Self::remove(file),
+            (Some(State::Absent), _) => return self.remove(file),
             (Some(state), _) => state,
             (None, Some(Kind::Directory)) => State::Directory,
             (None, None) if self.recurse => State::Directory,
@@ -198,18 +252,20 @@ impl Path {
             (None, _) => State::File,
         };
         let found = file.entry.as_ref().map_or("absent", Entry::state);
-        let refuse = |message: String| {
-            Err(Error::failed(message)
-                .with("path", path)
-                .with("state", found))
-        };
+        let refuse = |message: String| Err(file.refusal(message).with("state", found));
         let word = file.word();
         let (kind, create) = match (state, file.kind()) {
             (State::Directory, None) => (
                 Kind::Directory,
                 self.access.make_directories(&word, file.umask)?,
             ),
-            (State::Touch, None) => (Kind::File, format!("true >>{word} || exit\n")),
+            // A file that cannot be given its owner or mode is taken away again.
+            (State::Touch, None) => (
+                Kind::File,
+                format!(
+                    "true >>{word} || exit\npv_made={word}; trap '[ $? = 0 ] || rm -f \"$pv_made\"' EXIT\n"
+                ),
+            ),
             (State::Directory, Some(kind)) if kind != Kind::Directory => {
                 return refuse(format!("{path} already exists as a {found}"));
             }
@@ -234,7 +290,7 @@ impl Path {
         }
         let text = create + &adjustment.script(&word);
         let edit = file.brief_edit("set up", text, adjustment.diffs);
-        let report = match &file.link {
+        let mut report = match &file.link {
             Some((_, text)) if self.state.is_none() => {
                 Report::new().with("dest", path).with("src", text.as_str())
             }
@@ -244,9 +300,20 @@ impl Path {
                 } else {
                     "path"
                 },
-                path,
+                self.reported_path(file),
             ),
         };
+        report = report.warn_all(file.unknown_owner_warnings());
+        if file.registers_diff {
+            let new_state = match state {
+                State::Touch => "touch",
+                State::Directory => "directory",
+                _ => found,
+            };
+            let mut diff = AttributeDiff::of_path(path, found, new_state);
+            diff.extend(adjustment.attributes);
+            report = report.with("diff", diff.into_fields());
+        }
         let mut batch = BatchedCommands::default();
         for (item, followed) in below {
             batch.adjust(&self.access, item, file.umask, *followed)?;
@@ -272,14 +339,15 @@ impl Module for Path {
     type Observed = Observed;
 
     fn check(&self) -> Result<()> {
-        let problem = if self.path.is_empty() {
+        let problem = if self.path.is_empty() && self.state != Some(State::Absent) {
             "path is empty"
         } else if self.recurse && self.state.is_some_and(|state| state != State::Directory) {
             "recurse option requires state to be 'directory'"
-        } else if self.src.is_some() && self.state.is_some() && !self.is_link() {
+        } else if self.src().is_some() && self.state.is_some() && !self.is_link() {
             "src option requires state to be 'link' or 'hard'"
         } else {
             self.times("", None)?;
+            self.flag_change()?;
             return self.access.check();
         };
         Err(Error::invalid(problem))
@@ -287,13 +355,17 @@ impl Module for Path {
 
     async fn observe(&self, observer: &Observer) -> Result<Observed> {
         // With its slash, a link would be taken for the directory that it leads to.
-        let path = without_final_slash(&self.path);
-        if self.is_link() || self.src.is_some() {
+        let path = match self.path.as_str() {
+            "" => "",
+            path => without_final_slash(path),
+        };
+        if self.is_link() || self.src().is_some() {
             let link = Link::observe(
                 observer,
                 path,
-                self.src.as_deref(),
+                self.src(),
                 self.state == Some(State::Hard),
+                self.follow,
             )
             .await?;
             if self.state.is_none() && link.file.link.is_none() {
@@ -303,10 +375,22 @@ impl Module for Path {
             }
             return Ok(Observed::Link(link.into()));
         }
-        let file = Probe::new(path)
-            .follow(self.follow && self.state != Some(State::Absent))
-            .on(observer)
-            .await?;
+        let removes = self.state == Some(State::Absent);
+        let mut probe = Probe::new(path).follow(self.follow && !removes);
+        if removes && registers_diff(observer) {
+            probe = probe.also(LIST_CONTENT);
+        }
+        if !removes && observer.check_mode() {
+            probe = probe.also(&self.access.look_up_owners());
+        }
+        if self.attributes.is_some() {
+            probe = probe.also(READ_FLAGS);
+        }
+        let mut file = probe.on(observer).await?;
+        let names_kind = matches!(self.state, Some(State::Directory | State::File));
+        if self.follow && names_kind && !self.path.ends_with('/') {
+            file.resolve_link();
+        }
         let below = if self.recurse && file.is_directory() {
             self.below(observer, &file).await?
         } else {

@@ -6,6 +6,7 @@ use pvbook_remote::quote;
 use super::access::Adjustment;
 use super::entry::{Entry, Kind};
 use super::path::{base_name, exact, join, parent};
+use super::result_diff::AttributeDiff;
 use super::{File, Probe, expand};
 
 /// What an entry (or with `None`, a new link) needs to have the task's owner, mode and times.
@@ -39,6 +40,7 @@ impl Link {
         path: &str,
         src: Option<&str>,
         hard: bool,
+        follow: bool,
     ) -> Result<Self> {
         let mut own = Probe::new(path)
             .also("if [ -d \"$f\" ] && [ ! -L \"$f\" ]; then pv_field holds; ls -A \"$f\"; fi");
@@ -53,9 +55,9 @@ impl Link {
             Some(src) => join(parent(path), src),
             None => path.to_owned(),
         };
-        let mut files = Probe::all(observer, &[own, Probe::new(&source).follow(true)])
-            .await?
-            .into_iter();
+        // Without `follow`, a hard link to a symbolic link is another name for that link.
+        let source = Probe::new(&source).follow(follow || !hard);
+        let mut files = Probe::all(observer, &[own, source]).await?.into_iter();
         let (file, source) = files
             .next()
             .zip(files.next())
@@ -68,7 +70,7 @@ impl Link {
         let path = &self.file.path;
         let entry = self.file.entry.as_ref()?;
         match entry.kind() {
-            Kind::Link if !self.hard => None,
+            Kind::Link => None,
             _ if !force && self.hard => Some(format!("Cannot link, {path} already exists")),
             _ if !force => Some(format!(
                 "refusing to convert from {} to symlink for {path}",
@@ -105,8 +107,9 @@ impl Link {
     ) -> Result<Plan> {
         let Self { file, source, hard } = self;
         let current = file.link.as_ref().map(|(_, text)| text.clone());
+        let old_state = file.entry.as_ref().map_or("absent", Entry::state);
         let existing = if *hard {
-            file.entry.as_ref().map(|_| file.path.clone())
+            (old_state == "hard").then(|| file.path.clone())
         } else {
             current.clone()
         };
@@ -114,8 +117,9 @@ impl Link {
             return Err(Error::failed("src is required for creating new links"));
         };
         let refuse = |message: String| {
-            Err(Error::failed(message)
-                .with("path", file.path.as_str())
+            Err(file
+                .refusal(message)
+                .with("dest", file.path.as_str())
                 .with("src", src.as_str()))
         };
         if !source.exists() && *hard {
@@ -131,7 +135,12 @@ impl Link {
         };
         let mut text = String::new();
         let mut diffs = Vec::new();
+        let new_state = if *hard { "hard" } else { "link" };
+        let mut result_diff = AttributeDiff::of_path(&file.path, old_state, new_state);
         if !is_right {
+            if let Some(current) = &current {
+                result_diff.set("src", current.as_str(), src.as_str());
+            }
             if let Some(refusal) = self.refusal(force) {
                 return refuse(refusal);
             }
@@ -168,6 +177,10 @@ impl Link {
         };
         text.push_str(&adjustment.script(&subject.word()));
         diffs.extend(adjustment.diffs);
+        if file.registers_diff {
+            result_diff.extend(adjustment.attributes);
+            report = report.with("diff", result_diff.into_fields());
+        }
         Ok(file.conclude(file.brief_edit("link", text, diffs), report))
     }
 }

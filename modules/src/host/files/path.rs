@@ -70,7 +70,7 @@ pub(crate) fn without_final_slash(path: &str) -> &str {
     }
 }
 
-pub(super) fn base_name(path: &str) -> &str {
+pub(crate) fn base_name(path: &str) -> &str {
     path.trim_end_matches('/')
         .rsplit('/')
         .next()
@@ -85,6 +85,22 @@ pub(super) fn parent(path: &str) -> &str {
     }
 }
 
-pub(super) fn join(directory: &str, name: &str) -> String {
+/// The path without repeated slashes, `.`, and any `..` that has a name before it. Links are not looked at.
+pub(super) fn tidy(path: &str) -> String {
+    let mut parts = Vec::new();
+    for part in path.split('/') {
+        match part {
+            "" | "." => {}
+            ".." if parts.last().is_some_and(|last| *last != "..") => {
+                parts.pop();
+            }
+            _ => parts.push(part),
+        }
+    }
+    let root = if path.starts_with('/') { "/" } else { "" };
+    format!("{root}{}", parts.join("/"))
+}
+
+pub(crate) fn join(directory: &str, name: &str) -> String {
     format!("{}/{name}", directory.trim_end_matches('/'))
 }

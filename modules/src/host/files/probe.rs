@@ -14,6 +14,7 @@ pub(super) const DIFF_LIMIT: u64 = 104_448;
 pub(crate) struct Probe {
     word: String,
     follow: bool,
+    lenient: bool,
     inside: Option<String>,
     /// Shell text for a regular file: `$f` is its path and `$n` its size.
     read: String,
@@ -38,6 +39,8 @@ pub(crate) struct File {
     pub fields: Fields,
     /// Tells this machine's files from another's.
     pub(super) machine: String,
+    /// The task has both `diff` and `register`, so its result is to hold a whole `diff`.
+    pub(super) registers_diff: bool,
 }
 
 // A path that cannot be examined must not pass for absent, so the nearest ancestor that exists has
@@ -52,7 +55,7 @@ pv_stat() {
     return
   fi
   while [ ! -e "$d" ]; do case ${d%/} in */*) d=${d%/}; d=${d%/*}/;; *) d=./; break;; esac; done
-  [ -x "$d" ] || { printf 'cannot look at %s: Permission denied\n' "$f" >&2; exit 1; }
+  [ -x "$d" ] || { [ "$pv_lenient" ] && pv_field unsearchable; } || { printf 'cannot look at %s: Permission denied\n' "$f" >&2; exit 1; }
 }
 pv_probe() {
   pv_field path "$f"; pv_field umask; umask
@@ -81,6 +84,7 @@ impl Probe {
         Self {
             word,
             follow: false,
+            lenient: false,
             inside: None,
             read: String::new(),
             more: String::new(),
@@ -90,6 +94,12 @@ impl Probe {
     /// If the path is a symbolic link, looks at what it leads to.
     pub fn follow(mut self, follow: bool) -> Self {
         self.follow = follow;
+        self
+    }
+
+    /// A path below a directory that may not be searched is no failure. It has the field `unsearchable`.
+    pub(super) fn unsearchable_is_absent(mut self) -> Self {
+        self.lenient = true;
         self
     }
 
@@ -148,12 +158,14 @@ impl Probe {
         for Self {
             word,
             follow,
+            lenient,
             inside,
             read,
             more,
         } in probes
         {
-            text.push_str(&format!("f={word}\n"));
+            let lenient = if *lenient { "1" } else { "" };
+            text.push_str(&format!("f={word} pv_lenient={lenient}\n"));
             if let Some(name) = inside {
                 text.push_str(&format!(
                     "case $f in */) f=${{f}}{name};; *) [ ! -d \"$f\" ] || f=$f/{name};; esac\n"
@@ -179,9 +191,13 @@ impl Probe {
         }
         groups
             .into_iter()
-            .map(|fields| File::parse(fields, observer.target_host()))
+            .map(|fields| File::parse(fields, observer))
             .collect()
     }
+}
+
+pub(super) fn registers_diff(observer: &Observer) -> bool {
+    observer.wants_diff() && observer.is_registered()
 }
 
 fn garbled() -> Error {
@@ -195,7 +211,7 @@ impl File {
         Probe::new(path).follow(true).content().on(observer).await
     }
 
-    fn parse(mut fields: Fields, machine: &str) -> Result<Self> {
+    fn parse(mut fields: Fields, observer: &Observer) -> Result<Self> {
         let entry = |name| {
             let line = fields.all(name).next();
             line.map(|line| {
@@ -219,17 +235,27 @@ impl File {
             entry,
             link: link.zip(fields.line("text")),
             content: fields.take("content"),
-            checksum: fields
-                .text("checksum")
-                .and_then(|line| line.split(' ').next().map(str::to_owned)),
+            checksum: fields.hash("checksum"),
             parent_exists: fields.has("parent"),
             umask: fields
                 .line("umask")
                 .and_then(|text| u32::from_str_radix(&text, 8).ok())
                 .ok_or_else(garbled)?,
             fields,
-            machine: machine.to_owned(),
+            machine: observer.target_host().to_owned(),
+            registers_diff: registers_diff(observer),
         })
+    }
+
+    /// If a link was followed, makes what it leads to the file that results and diffs name.
+    pub(super) fn resolve_link(&mut self) {
+        self.path.clone_from(&self.real);
+        self.link = None;
+    }
+
+    /// If a link was followed, has a write replace the link and leave alone what it leads to.
+    pub fn write_over_link(&mut self) {
+        self.real.clone_from(&self.path);
     }
 
     pub fn exists(&self) -> bool {

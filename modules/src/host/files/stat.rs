@@ -1,9 +1,10 @@
-use pvbook_converge::{Json, Module, Observer, Plan, Report, Result, Spec};
+use pvbook_converge::{Module, Observer, Plan, Report, Result, Spec};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
 use super::entry::{Kind, fields};
+use super::flags::flag_names;
 use super::{File, Probe};
 use crate::arguments::yes;
 
@@ -64,21 +65,6 @@ struct Stat {
 const RIGHTS: &str = r#"[ ! -r "$f" ] || pv_field readable; [ ! -w "$f" ] || pv_field writeable
 [ ! -x "$f" ] || pv_field executable
 if [ -L "$f" ]; then pv_field source; readlink -m -- "$f" 2>/dev/null || readlink -f -- "$f"; fi"#;
-
-const ATTRIBUTES: &[(char, &str)] = &[
-    ('A', "noatime"),
-    ('a', "append"),
-    ('c', "compressed"),
-    ('C', "nocow"),
-    ('d', "nodump"),
-    ('D', "dirsync"),
-    ('e', "extents"),
-    ('E', "encrypted"),
-    ('i', "immutable"),
-    ('I', "indexed"),
-    ('j', "journalled"),
-    ('S', "synchronous"),
-];
 
 impl Module for Stat {
     type Observed = File;
@@ -143,14 +129,9 @@ impl Module for Stat {
             let mut words = line.split_whitespace();
             let version = words.next();
             let flags = words.next().unwrap_or_default().replace('-', "");
-            let names: Json = ATTRIBUTES
-                .iter()
-                .filter(|(flag, _)| flags.contains(*flag))
-                .map(|(_, name)| *name)
-                .collect();
             stat.extend(fields([
                 ("version", version.into()),
-                ("attributes", names),
+                ("attributes", flag_names(&flags)),
                 ("attr_flags", flags.into()),
             ]));
         }
