@@ -182,7 +182,9 @@ impl Module for BlockInFile {
             Some(_) if inserts => "Block inserted",
             Some(_) => "Block removed",
         };
-        let report = Report::new().with("msg", with_access_note(message, edit.as_ref()));
+        let report = Report::new()
+            .with("msg", with_access_note(message, edit.as_ref()))
+            .with("diff", file.edit_result_diff(&content, &self.save.access)?);
         Ok(finish(edit, report))
     }
 }

@@ -329,10 +329,13 @@ impl Module for IniFile {
         }
         let before = lines.clone();
         let message = self.apply(&mut lines);
+        let stays_empty = lines == before && saved.lines().is_empty();
+        let content = saved.with_whole_lines(&lines.concat())?;
         let report = Report::new()
             .with("path", file.path.as_str())
-            .with("msg", message);
-        let edit = if lines == before && saved.lines().is_empty() {
+            .with("msg", message)
+            .with("diff", file.content_result_diff(&content));
+        let edit = if stays_empty {
             file.adjust(&self.access)?
         } else {
             let options = WriteOptions {
@@ -341,7 +344,7 @@ impl Module for IniFile {
                 withheld,
                 ..WriteOptions::new(&self.access)
             };
-            file.edit(&saved.with_whole_lines(&lines.concat())?, options)?
+            file.edit(&content, options)?
         };
         if file.kind() == Some(Kind::Link) && edit.is_none() && self.access.mode.is_some() {
             return Ok(report

@@ -91,6 +91,29 @@ impl LineInFile {
         }
     }
 
+    /// The line that `insertafter` or `insertbefore` matches.
+    fn anchor(&self, lines: &[String]) -> Result<Option<usize>> {
+        let source = match (self.insertafter.as_deref(), self.insertbefore.as_deref()) {
+            (Some("" | "BOF" | "EOF"), _) | (None, None | Some("" | "BOF")) => return Ok(None),
+            (Some(source), _) | (None, Some(source)) => source,
+        };
+        let pattern = Pattern::line(source)?;
+        self.pick(lines, &|line| {
+            Ok(!self.is_the_line(line) && pattern.is_match(line)?)
+        })
+    }
+
+    /// Where the line is already. With `firstmatch`, one that comes after its wanted place does not count.
+    fn find_line(&self, lines: &[String], anchor: Option<usize>) -> Option<usize> {
+        let searched = match anchor.filter(|_| self.firstmatch) {
+            Some(anchor) if self.insertafter.is_some() => anchor + 2,
+            Some(anchor) => anchor,
+            None => lines.len(),
+        };
+        let mut lines = lines.iter().take(searched);
+        lines.rposition(|line| self.is_the_line(line))
+    }
+
     fn ensure(&self, lines: &mut Vec<String>, regexp: Option<&Pattern>) -> Result<&'static str> {
         let mut wanted = self.line.clone().unwrap_or_default();
         let sought = self.pick(lines, &|line| self.is_sought(regexp, line))?;
@@ -100,12 +123,14 @@ impl LineInFile {
         {
             wanted = regexp.expand(&found, &wanted)?;
         }
-        if !wanted.ends_with('\n') {
-            wanted.push('\n');
-        }
-        if let Some(index) =
-            sought.or_else(|| lines.iter().rposition(|line| self.is_the_line(line)))
-        {
+        let anchor = match sought {
+            Some(_) => None,
+            None => self.anchor(lines)?,
+        };
+        if let Some(index) = sought.or_else(|| self.find_line(lines, anchor)) {
+            if !wanted.ends_with('\n') {
+                wanted.push('\n');
+            }
             let old = std::mem::replace(&mut lines[index], wanted);
             return Ok(if old == lines[index] {
                 ""
@@ -116,17 +141,18 @@ impl LineInFile {
         if self.backrefs {
             return Ok("");
         }
-        let anchor = |source| {
-            let pattern = Pattern::line(source)?;
-            self.pick(lines, &|line| pattern.is_match(line))
+        let at = match (
+            self.insertafter.as_deref(),
+            self.insertbefore.as_deref(),
+            anchor,
+        ) {
+            (Some("BOF"), ..) | (_, Some("BOF"), _) => 0,
+            (.., None) => lines.len(),
+            (Some(_), _, Some(anchor)) => anchor + 1,
+            (None, _, Some(anchor)) => anchor,
         };
-        let at = match (self.insertafter.as_deref(), self.insertbefore.as_deref()) {
-            (Some("BOF"), _) | (_, Some("BOF")) => Some(0),
-            (Some("EOF"), _) | (None, None) => None,
-            (Some(after), _) => anchor(after)?.map(|index| index + 1),
-            (None, Some(before)) => anchor(before)?,
-        };
-        lines.insert(at.unwrap_or(lines.len()), wanted);
+        // Ansible adds a line break even to a new line that ends with one.
+        lines.insert(at, wanted + "\n");
         Ok("line added")
     }
 }
@@ -197,14 +223,20 @@ impl Module for LineInFile {
             }
         };
         let content = saved.with_whole_lines(&lines.concat())?;
-        let mut edit = file.edit(&content, self.save.creating(withheld))?;
+        // With `backrefs` and no match there is nothing to make a file for.
+        let mut edit = if file.exists() || !message.is_empty() {
+            file.edit(&content, self.save.creating(withheld))?
+        } else {
+            None
+        };
         let backup = edit
             .as_mut()
             .and_then(|edit| edit.backup.take())
             .unwrap_or_default();
         let report = report
             .with("msg", with_access_note(&message, edit.as_ref()))
-            .with("backup", backup);
+            .with("backup", backup)
+            .with("diff", file.edit_result_diff(&content, &self.save.access)?);
         Ok(finish(edit, report))
     }
 }

@@ -5,6 +5,7 @@ use serde::Deserialize;
 use super::access::REFUSED;
 use super::edit::{SaveArguments, finish, with_access_note};
 use super::encoding::Encoding;
+use super::result_diff::text_diff;
 use super::{File, Pattern, TextFile};
 
 pub(super) static SPEC: Spec = Spec::host::<Replace>("replace")
@@ -78,7 +79,7 @@ impl Module for Replace {
             None => TextFile::read_for(old, &expressions),
         };
         let mut text = saved.text();
-        let report = Report::new().with("rc", 0);
+        let mut report = Report::new().with("rc", 0);
         let mut range = 0..text.len();
         if let Some(section) = section {
             match Pattern::whole(&section, "(?s)")?.search(&text)? {
@@ -99,7 +100,11 @@ impl Module for Replace {
         let (new, count) =
             Pattern::multiline(&self.regexp)?.replace_all(&text[range.clone()], &self.replace)?;
         text.replace_range(range, &new);
-        let edit = file.edit(&saved.with_text(&text)?, self.save.write_options())?;
+        let content = saved.with_text(&text)?;
+        if file.registers_diff && content != old {
+            report = report.with("diff", text_diff(&file.path, old, &content));
+        }
+        let edit = file.edit(&content, self.save.write_options())?;
         let message = if edit.is_some() {
             format!("{count} replacements made")
         } else {
