@@ -16,7 +16,7 @@ pub(super) const RETURNS: &[(&str, &str)] = &[
         "The file's path, with its `mode`, `owner`, `group`, `uid`, `gid` and `size`.",
     ),
     ("checksum", "The content's SHA-1."),
-    ("md5sum", "The MD5 of a small file that was written."),
+    ("md5sum", "The MD5 of a file that was written."),
     ("backup_file", "The backup's path."),
 ];
 
@@ -55,17 +55,26 @@ enum Observed {
     Tree(Tree),
 }
 
+/// For [`Probe::also`].
+const READ_MD5: &str =
+    r#"if [ -f "$f" ] && [ -r "$f" ]; then pv_field md5; md5sum <"$f" 2>/dev/null; fi"#;
+
+impl Copy {
+    fn src(&self) -> Option<&str> {
+        self.src.as_deref().filter(|src| !src.is_empty())
+    }
+}
+
 impl Module for Copy {
     type Observed = Observed;
 
     fn check(&self) -> Result<()> {
-        let problem = match (self.src.as_deref(), &self.content) {
-            (None | Some(""), None) => "src (or content) is required",
+        let problem = match (self.src(), &self.content) {
+            (None, None) => "src (or content) is required",
             (Some(_), Some(_)) => "src and content are mutually exclusive",
             (None, Some(_)) if self.destination.dest.ends_with('/') => {
                 "can not use content with a dir as dest"
             }
-            (None, Some(_)) if self.destination.preserves_mode() => "mode: preserve needs a src",
             _ => {
                 if let Some(mode) = &self.directory_mode {
                     mode.resolve(0, true, 0)?;
@@ -78,13 +87,17 @@ impl Module for Copy {
 
     async fn observe(&self, observer: &Observer) -> Result<Observed> {
         let destination = &self.destination;
-        let Some(src) = &self.src else {
+        let Some(src) = self.src() else {
             let text = match &self.content {
                 Some(Json::String(text)) => text.clone(),
                 Some(Json::Bool(flag)) => if *flag { "True" } else { "False" }.to_owned(),
                 other => other.as_ref().map(python_json).unwrap_or_default(),
             };
             let mut payload = Payload::of_bytes(text.as_bytes());
+            if destination.preserves_mode() {
+                // What Ansible preserves is the mode of its temporary file.
+                payload.mode = Some(0o600);
+            }
             if observer.holds_vault_value(&text) {
                 payload.privacy = Privacy::of_vault();
             }
@@ -93,11 +106,11 @@ impl Module for Copy {
             return Ok(Observed::One(file.into(), payload));
         };
         let payload = if self.remote_src {
-            let source = Probe::new(src)
-                .follow(true)
-                .checksum("sha1")
-                .on(observer)
-                .await?;
+            let mut probe = Probe::new(src).follow(true).checksum("sha1");
+            if observer.is_registered() {
+                probe = probe.also(READ_MD5);
+            }
+            let source = probe.on(observer).await?;
             if source.is_directory() {
                 let follow = self.local_follow.unwrap_or(false);
                 return Tree::of_remote(observer, src, &source, follow, destination)
@@ -123,7 +136,8 @@ impl Module for Copy {
 
     fn plan(&self, observed: Observed) -> Result<Plan> {
         let directory_mode = self.directory_mode.as_ref();
-        match (observed, &self.checksum) {
+        let checksum = self.checksum.as_deref().filter(|sum| !sum.is_empty());
+        match (observed, checksum) {
             (Observed::One(_, payload), Some(expected))
                 if !expected.eq_ignore_ascii_case(&payload.sha1) =>
             {
@@ -131,7 +145,7 @@ impl Module for Copy {
                     "Copied file does not match the expected checksum. Transfer failed.",
                 )
                 .with("checksum", payload.sha1)
-                .with("expected_checksum", expected.as_str()))
+                .with("expected_checksum", expected))
             }
             (Observed::One(file, payload), _) => {
                 self.destination.plan(*file, &payload, directory_mode)

@@ -2,10 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
-use pvbook_converge::{Change, Diff, Error, Observer, Plan, Report, Result};
+use pvbook_converge::{Change, Diff, Error, Json, Observer, Plan, Report, Result};
 use pvbook_remote::{Script, quote};
 
-use super::entry::{Entry, Kind};
+use super::entry::{Entry, Kind, fields};
 use super::install::{Destination, Payload, local_mode, unreadable};
 use super::link::replace_with_link;
 use super::path::{base_name, exact, join, parent};
@@ -261,15 +261,35 @@ impl Tree {
         })
     }
 
+    /// If a directory of the control machine holds one file, Ansible's result describes that file's copy.
+    fn only_file(&self) -> Option<&File> {
+        let mut files = self
+            .items
+            .iter()
+            .filter(|(item, _)| matches!(item, Item::File(_)));
+        match (files.next(), files.next()) {
+            (Some((_, file)), None) if !self.is_remote => Some(file),
+            _ => None,
+        }
+    }
+
     pub fn plan(&self, destination: &Destination, directory_mode: Option<&Mode>) -> Result<Plan> {
         let mut edits = Vec::new();
+        let only_file = self.only_file();
+        let mut file_fields = fields([("checksum", Json::Null), ("md5sum", Json::Null)]);
         for (index, (item, file)) in self.items.iter().enumerate() {
             let top_mode = match item {
                 Item::Directory(source) if index == 0 => self.top_mode(destination, source.mode),
                 _ => None,
             };
             let edit = match (item, file.kind()) {
-                (Item::File(payload), _) => destination.edit(file, payload, self.is_remote)?,
+                (Item::File(payload), _) => {
+                    let edit = destination.edit(file, payload, self.is_remote)?;
+                    if only_file.is_some() {
+                        file_fields = destination.result_fields(file, payload, edit.as_ref())?;
+                    }
+                    edit
+                }
                 // A directory that only receives the contents is not the source's to change.
                 (Item::Directory(_), Some(Kind::Directory))
                     if index == 0 && self.origin.ends_with('/') =>
@@ -319,15 +339,19 @@ impl Tree {
             return Ok(Report::new().into());
         };
         // Ansible adds no slash to a directory that a copy on the target makes.
-        let dest = if self.is_remote && !root.exists() {
+        let dest = if let Some(file) = only_file {
+            file.path.clone()
+        } else if self.is_remote && !root.exists() {
             destination.dest.clone()
         } else {
             join(&destination.dest, "")
         };
+        let described = only_file.unwrap_or(root);
         let report = Report::new()
             .with("dest", dest)
             .with("src", self.origin.as_str())
-            .with_all(root.summary());
+            .with_all(file_fields)
+            .with_all(described.summary());
         let report = report.warn_all(self.umask_warning(destination, directory_mode));
         if edits.is_empty() {
             return Ok(report.into());
@@ -339,6 +363,6 @@ impl Tree {
             diffs.extend(edit.diffs);
         }
         let change = change.diffs(abridged(diffs));
-        Ok(root.end_change_with(change, root.empty_edit()))
+        Ok(described.end_change_with(change, described.empty_edit()))
     }
 }

@@ -1,11 +1,15 @@
 use std::path::{Component, Path, PathBuf};
 
-use pvbook_converge::{Change, Diff, Error, Module, Observer, Plan, Report, Result, Spec, Step};
+use md5::Md5;
+use pvbook_converge::{
+    Change, Diff, Error, Json, Module, Observer, Plan, Report, Result, Spec, Step,
+};
 use pvbook_remote::Script;
 use schemars::JsonSchema;
 use serde::Deserialize;
+use sha1::Sha1;
 
-use super::install::local_sha1;
+use super::install::local_hash;
 use super::path::base_name;
 use super::{File, Probe};
 use crate::arguments::yes;
@@ -15,6 +19,7 @@ pub(super) static SPEC: Spec = Spec::host::<Fetch>("fetch")
     .returns(&[
         ("dest", "The copy's path."),
         ("checksum", "Its SHA-1."),
+        ("md5sum", "Its MD5."),
         ("file", "The path on the target."),
     ]);
 
@@ -41,6 +46,7 @@ struct Observed {
     file: File,
     dest: PathBuf,
     local_sha1: Option<String>,
+    local_md5: Option<String>,
     fetched: bool,
 }
 
@@ -93,14 +99,22 @@ impl Module for Fetch {
         let file = Probe::new(&self.src)
             .follow(true)
             .checksum("sha1")
+            .unsearchable_is_absent()
             .on(observer)
             .await?;
         let dest = self.destination(observer, &file.path)?;
+        let local_sha1 = local_hash::<Sha1>(&dest).await.ok();
+        let fetched = observer.done(STEP).is_some();
+        let mut local_md5 = None;
+        if observer.is_registered() && (fetched || local_sha1 == file.checksum) {
+            local_md5 = local_hash::<Md5>(&dest).await.ok();
+        }
         Ok(Observed {
-            local_sha1: local_sha1(&dest).await.ok(),
+            local_sha1,
+            local_md5,
             file,
             dest,
-            fetched: observer.done(STEP).is_some(),
+            fetched,
         })
     }
 
@@ -110,12 +124,14 @@ impl Module for Fetch {
             file,
             dest,
             local_sha1,
+            local_md5,
             fetched,
         }: Observed,
     ) -> Result<Plan> {
         let report = Report::new().with("file", file.path.as_str());
         let Some(checksum) = &file.checksum else {
             let problem = match &file.entry {
+                None if file.fields.has("unsearchable") => "cannot be read",
                 None => "does not exist",
                 Some(entry) if entry.is_directory() => "is a directory",
                 Some(_) => "cannot be read",
@@ -131,8 +147,13 @@ impl Module for Fetch {
             .with("dest", shown.as_str())
             .with("checksum", local_sha1.clone());
         let equal = local_sha1.as_ref() == Some(checksum);
+        if let Some(md5) = local_md5 {
+            report = report.with("md5sum", md5);
+        }
         if fetched {
-            report = report.with("remote_checksum", checksum.as_str());
+            report = report
+                .with("remote_checksum", checksum.as_str())
+                .with("remote_md5sum", Json::Null);
         }
         if fetched && !equal && self.validate_checksum {
             return Ok(report

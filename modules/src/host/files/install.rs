@@ -5,16 +5,17 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use md5::Md5;
-use pvbook_converge::{Error, Observer, Plan, Report, Result};
+use pvbook_converge::{Error, Json, Map, Observer, Plan, Report, Result};
 use pvbook_remote::Content;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use sha1::{Digest, Sha1};
 
 use super::edit::{Edit, SaveArguments, Source};
-use super::entry::Kind;
+use super::entry::{Entry, Kind, fields};
 use super::path::{exact, parent};
 use super::privacy::Privacy;
+use super::result_diff::AttributeDiff;
 use super::{Access, File, Mode, Probe, WriteOptions};
 use crate::arguments::yes;
 
@@ -26,6 +27,8 @@ pub(crate) struct Payload {
     pub source: Source,
     pub size: u64,
     pub sha1: String,
+    /// Known for a file that is not held in memory, if the task's result is registered.
+    pub md5: Option<String>,
     /// The source file's permissions, for `mode: preserve`.
     pub mode: Option<u32>,
     /// The source's path.
@@ -43,11 +46,11 @@ pub(super) fn local_mode(path: &Path) -> Result<u32> {
     Ok(metadata.mode() & 0o7777)
 }
 
-/// The SHA-1 of a file on the control machine, read off the runtime's thread.
-pub(super) async fn local_sha1(path: &Path) -> std::io::Result<String> {
+/// The hash of a file on the control machine, read off the runtime's thread.
+pub(super) async fn local_hash<D: Digest>(path: &Path) -> std::io::Result<String> {
     let mut file = std::fs::File::open(path)?;
     let work = move || {
-        let mut hash = Sha1::new();
+        let mut hash = D::new();
         let mut buffer = vec![0; 256 * 1024];
         loop {
             match file.read(&mut buffer)? {
@@ -87,6 +90,7 @@ impl Payload {
             source: Source::Local(bytes.into()),
             size,
             sha1,
+            md5: None,
             mode: None,
             origin: None,
             privacy: Privacy::default(),
@@ -98,13 +102,17 @@ impl Payload {
         let payload = match local_content(observer, path, decrypt)? {
             Content::Bytes(bytes) => Self::of_bytes(&bytes),
             file @ Content::File(_) => {
-                let sha1 = local_sha1(path)
-                    .await
-                    .map_err(|error| unreadable(path, &error))?;
+                let failed = |error| unreadable(path, &error);
+                let sha1 = local_hash::<Sha1>(path).await.map_err(failed)?;
+                let mut md5 = None;
+                if observer.is_registered() {
+                    md5 = Some(local_hash::<Md5>(path).await.map_err(failed)?);
+                }
                 Self {
                     source: Source::Local(file),
                     size: metadata.len(),
                     sha1,
+                    md5,
                     mode: None,
                     origin: None,
                     privacy: Privacy::default(),
@@ -138,12 +146,32 @@ impl Payload {
                 source: Source::Remote(file.word()),
                 size: entry.size,
                 sha1: sha1.clone(),
+                md5: file.fields.hash("md5"),
                 mode: Some(entry.mode()),
                 origin: Some(file.path.clone()),
                 privacy: Privacy::of_remote(entry.mode()),
             }),
             (Some(_), None) => Err(Error::failed(format!("Source {} not readable", file.path))),
             (None, _) => Err(Error::failed(format!("Source {} not found", file.path))),
+        }
+    }
+
+    /// The content, if it is held in memory.
+    fn bytes(&self) -> Option<&[u8]> {
+        match &self.source {
+            Source::Local(Content::Bytes(bytes)) => Some(bytes),
+            _ => None,
+        }
+    }
+
+    fn is_remote(&self) -> bool {
+        matches!(self.source, Source::Remote(_))
+    }
+
+    fn md5(&self) -> Option<String> {
+        match self.bytes() {
+            Some(bytes) => Some(hex::encode(Md5::digest(bytes))),
+            None => self.md5.clone(),
         }
     }
 
@@ -237,7 +265,10 @@ impl Destination {
         } else if file.kind() == Some(Kind::File) && payload.is_in(file) {
             file.adjust(&access)
         } else {
-            if keep_mode && access.mode.is_none() {
+            // As in Ansible, a file on the target gives its mode to one that it replaces. But it opens no private file.
+            let is_public = |entry: &Entry| entry.kind() == Kind::File && entry.mode() & 0o004 != 0;
+            let passes_mode = payload.is_remote() && file.entry.as_ref().is_some_and(is_public);
+            if (keep_mode || passes_mode) && access.mode.is_none() {
                 access.mode = payload.mode.map(Mode::Bits);
             }
             let options = WriteOptions {
@@ -269,14 +300,18 @@ impl Destination {
         directory_mode: Option<&Mode>,
     ) -> Result<Plan> {
         if self.follow {
-            file.path = file.real.clone();
-            file.link = None;
+            file.resolve_link();
         }
         let file = &file;
         let mut report = Report::new()
             .with("dest", file.path.as_str())
             .with("src", payload.origin.clone());
         if file.exists() && !self.force {
+            if payload.is_remote() {
+                report = report
+                    .with("msg", "file already exists")
+                    .with_all(file.summary());
+            }
             return Ok(report.into());
         }
         if self.save.access.mode.is_none() {
@@ -293,14 +328,40 @@ impl Destination {
             let make = access.make_directories(&exact(parent(&file.real)), file.umask)?;
             edit.script = edit.script.clone().preceded_by(&make);
         }
-        report = report.with("checksum", payload.sha1.as_str());
-        match (&edit, &payload.source) {
-            (Some(edit), Source::Local(Content::Bytes(bytes))) if edit.rewrites => {
-                report = report.with("md5sum", hex::encode(Md5::digest(bytes)));
-            }
-            (Some(edit), _) if edit.rewrites => {}
-            _ => report = report.with("path", file.path.as_str()),
-        }
+        let report = report.with_all(self.result_fields(file, payload, edit.as_ref())?);
         Ok(file.conclude(edit, report))
+    }
+
+    /// What the result says about the copy of one file, apart from its owner, mode and size.
+    pub fn result_fields(
+        &self,
+        file: &File,
+        payload: &Payload,
+        edit: Option<&Edit>,
+    ) -> Result<Map> {
+        let rewrites = edit.is_some_and(|edit| edit.rewrites);
+        let diff = if !file.registers_diff {
+            Json::Array(Vec::new())
+        } else if rewrites {
+            let header = payload.origin.as_ref().unwrap_or(&file.path);
+            file.copy_result_diff(header, payload.bytes())
+        } else {
+            let mut diff = AttributeDiff::of_path(&file.path, "file", "file");
+            diff.extend(file.attribute_diff(&self.access_for(payload.mode))?);
+            diff.into_fields().into()
+        };
+        let mut result = fields([("checksum", payload.sha1.as_str().into())]);
+        if !payload.is_remote() {
+            result.insert("diff".into(), diff);
+        }
+        if !rewrites {
+            result.insert("path".into(), file.path.as_str().into());
+        }
+        if (rewrites || payload.is_remote())
+            && let Some(md5) = payload.md5()
+        {
+            result.insert("md5sum".into(), md5.into());
+        }
+        Ok(result)
     }
 }

@@ -57,7 +57,10 @@ struct Syntax {
 
 impl Template {
     fn encoding(&self) -> &str {
-        self.output_encoding.as_deref().unwrap_or("utf-8")
+        match self.output_encoding.as_deref() {
+            None | Some("") => "utf-8",
+            Some(name) => name,
+        }
     }
 }
 
