@@ -38,6 +38,19 @@ struct TempFile {
 impl Module for TempFile {
     type Observed = ();
 
+    fn check(&self) -> Result<()> {
+        let prefix = self.prefix.as_deref().unwrap_or_default();
+        for (name, text) in [("prefix", prefix), ("suffix", &self.suffix)] {
+            if text.contains('/') {
+                let problem = format!("{name} is a part of a name, and cannot hold a slash");
+                return Err(Error::invalid(problem)
+                    .help("give the directory as `path`")
+                    .at(name));
+            }
+        }
+        Ok(())
+    }
+
     async fn observe(&self, _: &Observer) -> Result<()> {
         Ok(())
     }
