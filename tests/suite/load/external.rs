@@ -9,7 +9,7 @@ fn a_module_of_ansible_s_fails_only_a_host_that_comes_to_it() {
         - {pacman: {name: git}, when: false}
         - {community.mysql.mysql_db: {name: x}, loop: []}
         - {include_tasks: arch.yml, when: false}
-        - {find: {paths: /, encoding: utf-8}, when: false}
+        - {copy: {src: a, dest: b, attributes: +i}, when: false}
         - {block: [{debug: }], rescue: [{community.general.zfs: }]}
         - command: touch ran
         - {community.general.snap: {name: x}, when: inventory_hostname is defined, failed_when: false}",
@@ -41,7 +41,10 @@ fn a_misspelt_module_or_one_that_is_certain_to_be_reached_stops_the_run_first() 
         ),
         ("pacman: {name: git}", "`pacman` needs Ansible"),
         ("include_tasks: arch.yml", "`pacman` needs Ansible"),
-        ("find: {paths: /, encoding: utf-8}", "does not support"),
+        (
+            "copy: {src: a, dest: b, attributes: +i}",
+            "does not support",
+        ),
         ("own:", "`own` needs Ansible"),
         ("my.kit.greet:", "`my.kit.greet` needs Ansible"),
     ] {
@@ -79,11 +82,11 @@ fn the_report_counts_each_task_once_also_behind_a_templated_include() {
     let project = with_tasks("- import_role: {name: web}\n- import_role: {name: web}")
         .with(
             "roles/web/tasks/main.yml",
-            "- include_tasks: 'setup-{{ os }}.yml'\n- find: {paths: /}\n",
+            "- include_tasks: 'setup-{{ os }}.yml'\n- copy: {src: a, dest: b}\n",
         )
         .with(
             "roles/web/tasks/setup-Arch.yml",
-            "- pacman: {name: git}\n- find: {paths: /, encoding: utf-8}\n",
+            "- pacman: {name: git}\n- copy: {src: a, dest: b, attributes: +i}\n",
         )
         .with("roles/web/tasks/unused.yml", "- snap:\n");
     let ran = project
@@ -94,11 +97,11 @@ fn the_report_counts_each_task_once_also_behind_a_templated_include() {
     let row = ran
         .stdout
         .lines()
-        .find(|line| line.starts_with("find"))
+        .find(|line| line.starts_with("copy"))
         .unwrap();
     assert_eq!(
         Vec::from_iter(row.split_whitespace()),
-        ["find", "1", "1", "0"]
+        ["copy", "1", "1", "0"]
     );
 
     project.write("roles/web/tasks/setup-Debian.yml", "- apt: {nam: git}\n");

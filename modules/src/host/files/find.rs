@@ -1,10 +1,13 @@
+use std::collections::HashMap;
+
 use pvbook_converge::{Error, Json, Map, Module, Observer, Plan, Report, Result, Spec};
 use pvbook_remote::Script;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::encoding::Encoding;
 use super::entry::Kind;
-use super::path::base_name;
+use super::path::{base_name, tidy};
 use super::stat::Algorithm;
 use super::tree::{Listed, listed, stat_command};
 use super::{Fields, Mode, Pattern, Probe, TextFile, expand_path};
@@ -12,10 +15,6 @@ use crate::arguments::yes;
 
 pub(super) static SPEC: Spec = Spec::host::<Find>("find")
     .read_only()
-    .refuses(&[(
-        "encoding",
-        "`contains` reads files as UTF-8, and passes over other bytes",
-    )])
     .example("- find:\n    paths: /var/log\n    patterns: '*.gz'\n    age: 4w\n  register: old\n")
     .returns(&[
         ("files", "The matches, each described as by `stat`."),
@@ -68,6 +67,8 @@ struct Find {
     /// Search for `contains` anywhere in the whole file.
     #[serde(default)]
     read_whole_file: bool,
+    /// The encoding in which `contains` reads files, `utf-8` by default.
+    encoding: Option<String>,
     /// The kind of entry, `file` by default.
     #[serde(default)]
     file_type: FileType,
@@ -104,6 +105,9 @@ struct Find {
     /// Stop after this many matches.
     limit: Option<std::num::NonZeroUsize>,
 }
+
+/// Prints those of its arguments that are directories which cannot be listed.
+const PRINT_CLOSED: &str = r#"for p; do [ -r "$p" ] && [ -x "$p" ] || printf "%s\0" "$p"; done"#;
 
 struct Observed {
     files: Vec<Json>,
@@ -148,6 +152,44 @@ fn within(value: f64, bound: Option<f64>) -> bool {
             value >= bound
         }
     })
+}
+
+/// The paths that [`Find::listing`] could not search, each with the reason.
+fn skipped_paths(fields: &Fields) -> Map {
+    let mut skipped = Map::new();
+    let mut add = |path: &str, reason: &str| {
+        skipped.insert(path.to_owned(), format!("'{path}' {reason}").into());
+    };
+    let texts = |name| fields.all(name).map(String::from_utf8_lossy);
+    for root in texts("skipped") {
+        add(&root, "is not a directory");
+    }
+    for (root, closed) in texts("partial").zip(texts("closed")) {
+        if closed.is_empty() {
+            add(&root, "could not all be read");
+        }
+        for directory in closed.split_terminator('\0') {
+            add(directory, "cannot be read: Permission denied");
+        }
+    }
+    skipped
+}
+
+/// Puts a listing from `find` in Ansible's order: a directory's files, its subdirectories, and then what those hold.
+fn in_walk_order(items: Vec<Listed>) -> Vec<Listed> {
+    let mut directory_ranks = HashMap::new();
+    let mut ranked = Vec::with_capacity(items.len());
+    for item in items {
+        let slash = item.path.iter().rposition(|byte| *byte == b'/');
+        let directory = item.path.iter().take(slash.unwrap_or_default());
+        let next_rank = directory_ranks.len();
+        let rank = *directory_ranks
+            .entry(directory.copied().collect::<Vec<_>>())
+            .or_insert(next_rank);
+        ranked.push((rank, item));
+    }
+    ranked.sort_by_key(|(rank, item)| (*rank, item.entry.is_directory()));
+    ranked.into_iter().map(|(_, item)| item).collect()
 }
 
 /// The regular expression that matches the names that `glob` does.
@@ -219,6 +261,7 @@ impl Find {
         let mode = self
             .mode
             .as_ref()
+            .filter(|mode| !matches!(mode, Mode::Text(text) if text.is_empty()))
             .map(|mode| mode.resolve(0, false, 0))
             .transpose()?;
         let mut kept = Vec::new();
@@ -262,6 +305,7 @@ impl Find {
         observer: &Observer,
         items: Vec<Listed>,
         source: &str,
+        skipped: &mut Map,
     ) -> Result<Vec<Listed>> {
         let pattern = if self.read_whole_file {
             Pattern::whole(source, "")?
@@ -289,8 +333,17 @@ impl Find {
                 .map(|item| Probe::exact(&item.path_text()).content())
                 .collect();
             for (item, file) in batch.into_iter().zip(Probe::all(observer, &probes).await?) {
-                let text = TextFile::read_for(&file.content.unwrap_or_default(), &[source]).text();
-                if is_found_in(&text)? {
+                let content = file.content.unwrap_or_default();
+                let saved = match &self.encoding {
+                    Some(name) => TextFile::read_as(&content, name, &[source]).ok(),
+                    None => Some(TextFile::read_for(&content, &[source])),
+                };
+                let Some(saved) = saved else {
+                    let reason = format!("'{}' is in another encoding", file.path);
+                    skipped.insert(file.path, reason.into());
+                    continue;
+                };
+                if is_found_in(&saved.text())? {
                     kept.push(item);
                 }
             }
@@ -314,7 +367,9 @@ impl Find {
             "pv_field now; date +%s\n\
              for d in {}; do\n\
              [ -d \"$d\" ] || {{ pv_field skipped \"$d\"; continue; }}\n\
-             find {links} \"$d\" -mindepth 1{depth} -exec {stat} {{}} + 2>/dev/null || pv_field partial \"$d\"\n\
+             find {links} \"$d\" -mindepth 1{depth} -exec {stat} {{}} + 2>/dev/null && continue\n\
+             pv_field closed; find {links} \"$d\"{depth} -type d -exec /bin/sh -c '{PRINT_CLOSED}' - {{}} + 2>/dev/null\n\
+             pv_field partial \"$d\"\n\
              done",
             roots.join(" ")
         ))
@@ -328,12 +383,16 @@ impl Module for Find {
         if let Some(source) = &self.contains {
             Pattern::line(source)?;
         }
+        if let Some(name) = &self.encoding {
+            Encoding::named(name)?;
+        }
         self.filter_listing(Vec::new(), 0.0).map(drop)
     }
 
     async fn observe(&self, observer: &Observer) -> Result<Observed> {
         let fields = Fields::read(observer, self.listing()).await?;
-        let items = listed(&fields, "item")?;
+        let items = in_walk_order(listed(&fields, "item")?);
+        let mut skipped = Map::new();
         let examined = items.len();
         let now: f64 = fields
             .line("now")
@@ -343,7 +402,9 @@ impl Module for Find {
         if let Some(source) = &self.contains
             && self.file_type == FileType::File
         {
-            items = self.containing(observer, items, source).await?;
+            items = self
+                .containing(observer, items, source, &mut skipped)
+                .await?;
         }
         items.truncate(self.limit.map_or(usize::MAX, usize::from));
         let probe = |item: &Listed| {
@@ -359,7 +420,7 @@ impl Module for Find {
             .into_iter()
             .map(|file| file.checksum);
         let describe = |item: Listed| {
-            let mut file = Map::from_iter([("path".to_owned(), item.path_text().into())]);
+            let mut file = Map::from_iter([("path".to_owned(), tidy(&item.path_text()).into())]);
             file.extend(item.entry.details());
             file.insert(
                 "pw_name".into(),
@@ -374,15 +435,7 @@ impl Module for Find {
             }
             Json::Object(file)
         };
-        let mut skipped = Map::new();
-        for (name, reason) in [
-            ("skipped", "is not a directory"),
-            ("partial", "could not all be read"),
-        ] {
-            let paths = fields.all(name).map(String::from_utf8_lossy);
-            skipped
-                .extend(paths.map(|path| (path.to_string(), format!("'{path}' {reason}").into())));
-        }
+        skipped.extend(skipped_paths(&fields));
         Ok(Observed {
             files: items.into_iter().map(describe).collect(),
             examined,
