@@ -65,6 +65,8 @@ pub(super) struct Extractor {
 pub(super) struct Contents {
     /// Each path begins with `./`.
     pub members: Vec<Listed>,
+    /// The members' names as a listing gave them, in the archive's order. Empty for a scratch copy.
+    pub names: Vec<String>,
     /// The members whose mode the archive does not decide.
     pub any_mode: HashSet<Vec<u8>>,
     /// The files whose contents, one after another, have the SHA-1 `sum`.
@@ -161,6 +163,11 @@ impl Contents {
 
     /// Adds a member, and gives its path.
     fn add(&mut self, name: &[u8], entry: Entry) -> Option<Vec<u8>> {
+        let mut listed_name = String::from_utf8_lossy(name).trim_matches('/').to_owned();
+        if entry.is_directory() {
+            listed_name.push('/');
+        }
+        self.names.push(listed_name);
         let mut path = b".".to_vec();
         for part in name.split(|byte| *byte == b'/') {
             match part {

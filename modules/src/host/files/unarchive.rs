@@ -7,6 +7,7 @@ use pvbook_remote::{Content, Script, quote};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::access::REFUSED;
 use super::archive::{Contents, Extractor, LIST_TAR, LIST_ZIP, UNKNOWN_ID, list_scratch_copy};
 use super::entry::{Entry, Kind};
 use super::tree::{BatchedCommands, Listed, abridged, listed, stat_command};
@@ -16,11 +17,7 @@ use crate::host::files::http::Client;
 use crate::host::files::receive;
 
 pub(super) static SPEC: Spec = Spec::host::<Unarchive>("unarchive")
-    .refuses(&[
-        ("keep_newer", "leave those files out with `exclude`"),
-        ("io_buffer_size", "the target's tar or unzip does the reading; remove it"),
-        ("attributes", "run chattr with the command module"),
-    ])
+    .refuses(REFUSED)
     .example("- unarchive:\n    src: https://example.com/app.tar.gz\n    remote_src: true\n    dest: /opt\n    creates: /opt/app\n")
     .returns(&[("dest", "The directory."), ("files", "The archive's entries, with `list_files`.")]);
 
@@ -47,6 +44,12 @@ struct Unarchive {
     /// More options for `tar` or `unzip`.
     #[serde(default)]
     extra_opts: Vec<String>,
+    /// Leave alone a file that is no older than the archive's. For a tar archive, this needs GNU's tar.
+    #[serde(default)]
+    keep_newer: bool,
+    /// Has no effect, as the target's `unzip` does the reading.
+    #[serde(rename = "io_buffer_size")]
+    _io_buffer_size: Option<u64>,
     /// Return the entries' names as `files`.
     #[serde(default)]
     list_files: bool,
@@ -63,7 +66,8 @@ struct Unarchive {
 struct Comparison {
     dest: File,
     upload: Option<Content>,
-    is_zip: bool,
+    /// Ansible's name for the format.
+    handler: &'static str,
     contents: Contents,
     /// What the destination has under the members' paths.
     found: HashMap<Vec<u8>, Entry>,
@@ -78,7 +82,7 @@ const TIDY: &str = r#"trap 'cd /; chmod -R u+rwX "$pv_tmp"; rm -rf "$pv_tmp"' EX
 
 /// Tells the format of the archive `$a`, and which tools there are.
 const IDENTIFY: &str = r#"m=$(head -c 4 "$a" | od -An -tx1 | tr -d ' ') zip= gnu=
-case $m in 1f8b*) z=-z;; 425a68*) z=-j;; fd377a58) z=-J;; 504b0304) zip=1; pv_field zip;; *) z=;; esac
+case $m in 1f8b*) z=-z; pv_field gzip;; 425a68*) z=-j;; fd377a58) z=-J;; 504b0304) zip=1; pv_field zip;; *) z=;; esac
 case $(tar --version 2>&1) in *'GNU tar'*) gnu=1;; esac
 pv_field uid; id -u"#;
 
@@ -170,25 +174,33 @@ impl Unarchive {
         } else {
             format!(" -x{}", words(&self.exclude, ""))
         };
-        let tar_exclude = words(&self.exclude, "--exclude=");
+        // To tar, a pattern that ends with a slash matches nothing.
+        let trimmed = |pattern: &String| pattern.trim_end_matches('/').to_owned();
+        let patterns: Vec<_> = self.exclude.iter().map(trimmed).collect();
+        let tar_exclude = words(&patterns, "--exclude=");
+        let (zip_newer, tar_newer) = if self.keep_newer {
+            (" -u", " --keep-newer-files")
+        } else {
+            ("", "")
+        };
         // Unless it is told not to, GNU's tar replaces a link to a directory, such as /bin, by a directory.
         Ok(acquire.followed_by(&format!(
             "{IDENTIFY}\n\
              pv_tar() {{ tar -x $z \"$@\"{extra}{tar_exclude} -f \"$a\"{include} </dev/null; }}\n\
              pv_unzip() {{ unzip \"$@\"{extra} \"$a\"{include}{zip_exclude} </dev/null; }}\n\
              pv_unpack() {{\n\
-             if [ \"$zip\" ]; then pv_unzip -q -o -d \"$1\"; else pv_tar ${{gnu:+--keep-directory-symlink $2}} -C \"$1\"; fi >&2\n\
+             if [ \"$zip\" ]; then pv_unzip -q -o{zip_newer} -d \"$1\"; else pv_tar{tar_newer} ${{gnu:+--keep-directory-symlink $2}} -C \"$1\"; fi >&2\n\
              }}\n{text}"
         )))
     }
 
-    /// Whether the archive is a zip file, and what it holds.
+    /// Ansible's name for the archive's format, and what it holds.
     async fn contents(
         &self,
         observer: &Observer,
         dest: &File,
         upload: Option<&Content>,
-    ) -> Result<(bool, Contents)> {
+    ) -> Result<(&'static str, Contents)> {
         let copy = format!(
             "mkdir -m 713 \"$pv_tmp/x\" && pv_unpack \"$pv_tmp/x\" || exit{}",
             list_scratch_copy()
@@ -196,8 +208,9 @@ impl Unarchive {
         let is_listed = |word: &String| {
             !word.starts_with('-') || LISTED_OPTIONS.iter().any(|option| word.starts_with(option))
         };
-        let lists_tar = self.extra_opts.iter().all(is_listed);
-        let lists_zip = self.extra_opts.is_empty();
+        // Only a scratch copy gives the members' exact times.
+        let lists_tar = !self.keep_newer && self.extra_opts.iter().all(is_listed);
+        let lists_zip = !self.keep_newer && self.extra_opts.is_empty();
         let listing = format!(
             "if {lists_tar} && [ \"$gnu\" ] && [ -z \"$zip\" ]; then {LIST_TAR}\n\
              elif {lists_zip} && [ \"$zip\" ] && unzip -Z -h \"$a\" >/dev/null 2>&1; then {LIST_ZIP}\n\
@@ -220,7 +233,12 @@ impl Unarchive {
                     restores_owners,
                 },
             )? {
-                return Ok((fields.has("zip"), contents));
+                let handler = match (fields.has("zip"), fields.has("gzip")) {
+                    (true, _) => "ZipArchive",
+                    (_, true) => "TgzArchive",
+                    _ => "TarArchive",
+                };
+                return Ok((handler, contents));
             }
         }
         Err(Error::failed("cannot tell what the archive holds"))
@@ -231,6 +249,10 @@ impl Unarchive {
         // As /bin is on most systems now, a link may stand in for a directory.
         if self.keeps_old_files() || (wanted.is_directory() && found.kind() == Kind::Link) {
             return false;
+        }
+        if self.keep_newer {
+            // A link is given the time at which it is unpacked.
+            return wanted.kind() == Kind::File && wanted.modified.seconds > found.modified.seconds;
         }
         let is_plain = wanted.kind() == Kind::File;
         // A directory inherits its parent's set-group-id bit, and a change of owner clears a file's.
@@ -251,7 +273,7 @@ impl Unarchive {
         dest: File,
         upload: Option<Content>,
     ) -> Result<Comparison> {
-        let (is_zip, mut contents) = self.contents(observer, &dest, upload.as_ref()).await?;
+        let (handler, mut contents) = self.contents(observer, &dest, upload.as_ref()).await?;
         contents.members.sort_by(|a, b| a.path.cmp(&b.path));
         let paths = contents.members.iter().map(|member| &member.path);
         let stats = run_on_paths(
@@ -278,7 +300,7 @@ impl Unarchive {
                 ));
             }
         }
-        if diffs.is_empty() && !self.keeps_old_files() {
+        if diffs.is_empty() && !self.keeps_old_files() && !self.keep_newer {
             let sum = run_on_paths(observer, &dest, "cat | sha1sum", &contents.files)
                 .await?
                 .text("output");
@@ -298,7 +320,7 @@ impl Unarchive {
         Ok(Comparison {
             dest,
             upload,
-            is_zip,
+            handler,
             contents,
             found,
             diffs,
@@ -381,7 +403,7 @@ impl Module for Unarchive {
         let Some(Comparison {
             dest,
             upload,
-            is_zip,
+            handler,
             contents,
             found,
             diffs,
@@ -442,17 +464,17 @@ impl Module for Unarchive {
         let mut report = Report::new()
             .with("dest", dest.path.as_str())
             .with("src", self.src.as_str());
-        report = report
-            .with("handler", if is_zip { "ZipArchive" } else { "TgzArchive" })
-            .with_all(dest.summary());
+        report = report.with("handler", handler).with_all(dest.summary());
         if self.list_files {
             let listing = |item: &Listed| {
                 member_name(item) + if item.entry.is_directory() { "/" } else { "" }
             };
-            report = report.with(
-                "files",
-                contents.members.iter().map(listing).collect::<Json>(),
-            );
+            let names: Json = if contents.names.is_empty() {
+                contents.members.iter().map(listing).collect()
+            } else {
+                contents.names.clone().into()
+            };
+            report = report.with("files", names);
         }
         if !unpacks && batch.is_empty() && top.is_none() {
             return Ok(report.into());
