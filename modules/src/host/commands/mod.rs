@@ -4,6 +4,7 @@ mod async_status;
 mod fallback;
 mod job;
 mod library;
+mod multipart;
 mod ping;
 mod program;
 mod raw;
@@ -12,6 +13,7 @@ mod run;
 mod script;
 mod shell;
 mod uri;
+mod uri_result;
 mod wait_for;
 mod wait_for_connection;
 

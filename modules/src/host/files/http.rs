@@ -5,21 +5,28 @@ use pvbook_converge::{Error, Json, Map, Result};
 use pvbook_remote::quote;
 use schemars::JsonSchema;
 use serde::Deserialize;
+use url::Url;
 
+use super::access::CHATTR;
+use super::encoding::Encoding;
+use super::entry::Entry;
+use super::{Fields, base_name, expand_path};
 use crate::arguments::yes;
-use crate::host::files::{Fields, expand_path};
 
 pub(crate) const REFUSED: &[(&str, &str)] = &[
     (
         "use_gssapi",
         "run `curl --negotiate` with the command module",
     ),
-    (
-        "unredirected_headers",
-        "Authorization and Cookie never follow a redirect to another host; others always do",
-    ),
-    ("attributes", "run chattr with the command module"),
+    ("attributes", CHATTR),
+    ("attr", CHATTR),
 ];
+
+/// As many as Python follows.
+pub(crate) const MOST_REDIRECTS: usize = 10;
+
+/// These never follow a redirect to another server.
+const LOGIN_HEADERS: [&str; 2] = ["Authorization", "Cookie"];
 
 /// Unpacks the body if the last of the replies says that it is gzipped. A damaged body fails the request.
 const GUNZIP: &str = r#"if [ $pv_rc = 0 ] && [ -s "$pv_body" ] &&
@@ -35,6 +42,9 @@ pub(crate) struct Client {
     /// Headers to send.
     #[serde(default)]
     pub headers: Map,
+    /// The names of those `headers` that are not sent again after a redirect.
+    #[serde(default)]
+    unredirected_headers: Vec<String>,
     /// The user to log in as.
     #[schemars(extend("x-aliases" = ["user", "username"]))]
     url_username: Option<String>,
@@ -63,7 +73,7 @@ pub(crate) struct Client {
     /// Use the proxy that the target's environment names.
     #[serde(default = "yes")]
     use_proxy: bool,
-    /// Use the credentials in `~/.netrc`.
+    /// Use the credentials in `~/.netrc`, or in the file that `NETRC` names.
     #[serde(default = "yes")]
     use_netrc: bool,
     /// Unpack a reply with `Content-Encoding: gzip`, or with an encoding that `headers` asked for.
@@ -101,10 +111,61 @@ impl Client {
         Ok(client)
     }
 
+    /// The request that `response` redirects to, if it does. A login stays with the server that it was meant for.
+    pub fn redirected(&self, response: &Response) -> Option<Self> {
+        if !matches!(response.status, Some(301..=303 | 307 | 308)) {
+            return None;
+        }
+        let here = Url::parse(&self.url).ok()?;
+        let there = here.join(response.headers.get("location")?).ok()?;
+        // A server must not have the target read its own files.
+        if !matches!(there.scheme(), "http" | "https") {
+            return None;
+        }
+        let mut next = self.clone();
+        for name in &self.unredirected_headers {
+            next.remove_header(name);
+        }
+        if self.leaves_login_behind() {
+            next.url_username = None;
+        }
+        if there.origin() != here.origin() {
+            for name in LOGIN_HEADERS {
+                next.remove_header(name);
+            }
+            next.url_username = None;
+        } else if !response.cookies.is_empty() && !next.has_header("Cookie") {
+            let cookies = response.cookies_string();
+            next.headers.insert("Cookie".into(), cookies.into());
+        }
+        next.url = there.into();
+        next.check().ok()?;
+        Some(next)
+    }
+
+    /// Whether `unredirected_headers` names the header that `force_basic_auth` makes.
+    fn leaves_login_behind(&self) -> bool {
+        let is_login = |name: &String| name.eq_ignore_ascii_case("Authorization");
+        self.force_basic_auth
+            && self.url_username.is_some()
+            && self.unredirected_headers.iter().any(is_login)
+    }
+
+    /// Whether the request has a header that must not follow a redirect, which curl cannot be told.
+    pub fn leaves_header_behind(&self) -> bool {
+        let mut names = self.unredirected_headers.iter();
+        self.leaves_login_behind() || names.any(|name| self.has_header(name))
+    }
+
+    pub fn remove_header(&mut self, name: &str) {
+        self.headers
+            .retain(|key, _| !key.eq_ignore_ascii_case(name));
+    }
+
     pub fn check(&self) -> Result<()> {
         let scheme = self
             .url
-            .split_once("://")
+            .split_once(":/")
             .map(|(scheme, _)| scheme.to_ascii_lowercase());
         if !matches!(scheme.as_deref(), Some("http" | "https" | "ftp" | "file")) {
             return Err(Error::invalid(
@@ -131,11 +192,7 @@ impl Client {
 
     /// The URL without its credentials, for messages.
     pub fn shown_url(&self) -> String {
-        let Ok(mut url) = url::Url::parse(&self.url) else {
-            return self.url.clone();
-        };
-        let _ = (url.set_username(""), url.set_password(None));
-        url.into()
+        without_login(&self.url)
     }
 
     pub fn request(&self, default_timeout: u32) -> Request<'_> {
@@ -159,6 +216,8 @@ impl Client {
         }
         let decompresses = self.decompress && self.has_header("Accept-Encoding");
         for (flag, on) in [
+            // HTTP/2 has no reason phrase, such as `Not Found`, which playbooks look for in `msg`.
+            ("http1.1", true),
             ("insecure", !self.validate_certs),
             ("netrc-optional", self.use_netrc),
             ("compressed", decompresses),
@@ -166,6 +225,14 @@ impl Client {
             if on {
                 request.configuration.push_str(&format!("{flag}\n"));
             }
+        }
+        if !self.has_header("Cookie") {
+            // Has curl send the cookies that a redirect sets.
+            request.hint("cookie", "");
+        }
+        if self.use_netrc {
+            let named_file = r#" ${pv_netrc:+--netrc-file "$pv_netrc"}"#;
+            request.arguments.push_str(named_file);
         }
         for (name, value) in &self.headers {
             let value = plain_text(value);
@@ -210,6 +277,16 @@ impl Client {
     }
 }
 
+pub(crate) fn without_login(text: &str) -> String {
+    match Url::parse(text) {
+        Ok(mut url) if !url.username().is_empty() || url.password().is_some() => {
+            let _ = (url.set_username(""), url.set_password(None));
+            url.into()
+        }
+        _ => text.to_owned(),
+    }
+}
+
 pub(crate) fn plain_text(value: &Json) -> String {
     match value {
         Json::String(text) => text.clone(),
@@ -235,6 +312,13 @@ impl Request<'_> {
         self.configuration.push_str("head\n");
         self.head_only = true;
         self.gunzips = false;
+    }
+
+    /// Asks for the body only if it is newer than `file`.
+    pub fn only_if_newer_than(&mut self, file: &Entry) {
+        let since = jiff::Timestamp::from_second(file.modified.seconds as i64).unwrap_or_default();
+        let header = since.strftime("If-Modified-Since: %a, %d %b %Y %H:%M:%S GMT");
+        self.hint("header", &header.to_string());
     }
 
     /// Asks for only the first byte of the body.
@@ -291,6 +375,7 @@ impl Request<'_> {
             "pv_tmp=$(mktemp -d {scratch}/pvbook-XXXXXX) || exit\n\
              trap 'rm -rf \"$pv_tmp\"' EXIT; trap 'exit 1' HUP INT TERM PIPE\n\
              pv_body=$pv_tmp/body; : >\"$pv_body\"; : >\"$pv_tmp/head\"\n\
+             pv_netrc=; [ ! -f \"${{NETRC-}}\" ] || pv_netrc=$NETRC\n\
              if command -v curl >/dev/null; then\n\
              printf %s {} >\"$pv_tmp/config\"; pv_field url\n\
              curl -q -sSg{location} -K \"$pv_tmp/config\"{arguments} -D \"$pv_tmp/head\" -o \"$pv_body\" \
@@ -378,11 +463,46 @@ impl Response {
     pub fn is_success(&self) -> bool {
         matches!(self.status, None | Some(200..300))
     }
+
+    pub fn cookies_string(&self) -> String {
+        let pair = |(name, value)| format!("{name}={value}");
+        self.cookies.iter().map(pair).collect::<Vec<_>>().join("; ")
+    }
+
+    /// A parameter of a header, such as `charset` in `Content-Type: text/plain; charset=utf-8`.
+    fn parameter(&self, header: &str, name: &str) -> Option<&str> {
+        let parameters = self.headers.get(header)?.split(';');
+        let mut pairs = parameters.filter_map(|part| part.trim().split_once('='));
+        let (_, value) = pairs.find(|(key, _)| key.eq_ignore_ascii_case(name))?;
+        Some(value.trim_matches('"'))
+    }
+
+    /// The body, read in the encoding that the server names.
+    pub fn text(&self, body: &[u8]) -> String {
+        let encoding = self
+            .parameter("content-type", "charset")
+            .and_then(|name| Encoding::named(name).ok())
+            .filter(|encoding| *encoding != Encoding::Utf8);
+        encoding
+            .and_then(|encoding| encoding.decode(body))
+            .unwrap_or_else(|| String::from_utf8_lossy(body).into_owned())
+    }
+
+    /// The name under which to save the answer to a request for `url`: the server's, or else the last address's.
+    pub fn file_name(&self, url: &str) -> String {
+        match self
+            .parameter("content-disposition", "filename")
+            .map(base_name)
+        {
+            None | Some("" | "." | "..") => file_name(self.url.as_deref().unwrap_or(url)),
+            Some(name) => name.to_owned(),
+        }
+    }
 }
 
 /// The name that a download of `url` is saved under.
 pub(crate) fn file_name(url: &str) -> String {
-    let url = url::Url::parse(url).ok();
+    let url = Url::parse(url).ok();
     let name = url
         .as_ref()
         .and_then(|url| url.path_segments()?.next_back());
