@@ -134,3 +134,19 @@ fn a_file_that_cannot_be_renamed_over_is_overwritten_only_when_allowed() {
     assert_eq!(ran.task("box", "refused").status, "failed");
     assert_eq!(ran.task("box", "look").result["stdout"], "600\nnew");
 }
+
+#[test]
+#[ignore = "needs chattr, and a file system with flags"]
+fn file_sets_and_clears_flags_once() {
+    let tasks = r#"
+        name: set, file: {path: HERE/f, state: touch, attributes: +Ad}
+        name: set again, file: {path: HERE/f, attr: +A}
+        name: clear, file: {path: HERE/f, attributes: -d}
+        name: clear again, file: {path: HERE/f, attributes: -d}
+        stat: {path: HERE/f}, register: f, failed_when: "f.stat.attributes | difference(['extents']) != ['noatime']"
+    "#;
+    let ran = project(LOCAL, tasks).json(RUN).success();
+    let statuses =
+        ["set", "set again", "clear", "clear again"].map(|name| ran.task("box", name).status);
+    assert_eq!(statuses, ["changed", "ok", "changed", "ok"]);
+}

@@ -39,12 +39,8 @@ const VOLATILE: &[&str] = &[
     "version",
     "backup_file",
     "extract_results",
-    "checksum_dest",
     "results_file",
     "ansible_job_id",
-    "remote_md5sum",
-    // Given only for a small file that we send.
-    "md5sum",
 ];
 
 fn cases(text: &str) -> impl Iterator<Item = (&str, bool)> {
@@ -70,7 +66,9 @@ fn playbook(text: &str, root: &Path, web: &str, thrice: bool) -> String {
             &["run"]
         };
         for pass in passes {
-            playbook.push_str(&format!("  - {{name: {index} {pass}, {task}}}\n"));
+            playbook.push_str(&format!(
+                "  - {{name: {index} {pass}, register: result, {task}}}\n"
+            ));
         }
     }
     playbook
@@ -266,13 +264,16 @@ fn compare(text: &str, shared: &str, setup: &str) {
 #[ignore = "needs Ansible, sshd and BusyBox"]
 fn files_agree_with_ansible() {
     let shared = r#"
-        mkdir -p files/tree/sub files/tree/empty templates
+        mkdir -p files/tree/sub files/tree/empty files/single templates; echo only >files/single/only
         printf 'plain\n' >files/plain; printf '\377\000\376' >files/binary; chmod 754 files/binary
         echo one >files/tree/one; echo two >'files/tree/sub/t w'; ln -s one files/tree/link
         printf '{%% for n in [1, 2] %%}\n{{ n }} {{ inventory_hostname }}\n{%% endfor %%}\n' >templates/t.j2
+        echo '{% if false %}never{% endif %}' >templates/silent.j2
     "#;
     let setup = "mkdir -p d/e; echo old >old; echo x >d/e/x.log; echo hidden >d/.h; echo 'a needle' >d/y.txt
-                 chmod 600 old; echo aim >aim; ln -s aim link; ln -s aim link2; ln -s d dirlink";
+                 chmod 600 old; echo aim >aim; ln -s aim link; ln -s aim link2; ln -s d dirlink
+                 echo tool >tool; chmod 755 tool; ln -s tool to-tool; mkdir -p kept/a kept/m kept/z; ln -s kept to-kept
+                 touch kept/a/1 kept/m/2 kept/z/3 kept/n; printf 'caf\\351\\n' >kept/b";
     compare(include_str!("cases/files.txt"), shared, setup);
 }
 
@@ -282,6 +283,7 @@ fn edits_agree_with_ansible() {
     let setup = r#"
         printf '#Port 22\nPort 23\n\377\376 raw\nUse x\nUse y\nlast' >conf; chmod 640 conf; ln -s conf link
         printf 'top\nmiddle\nend' >block
+        printf '[a]\nx\n[b]\non\n' >hosts
         printf 'a=1\n[s]\na=2\nb=3\n\n[t]\na=4\n' >text
         printf 'top = 1\n[a]\n;x = 0\ny=1\ny = 2\n\n# note\n[b]\nz = 1\n[c]\nq = 1\n' >ini
     "#;
@@ -292,15 +294,16 @@ fn edits_agree_with_ansible() {
 #[ignore = "needs Ansible, sshd, BusyBox, curl, git and zip"]
 fn commands_and_downloads_agree_with_ansible() {
     let shared = r#"
-        mkdir -p files pack/top/sub; printf '#!/bin/sh\necho "$# $1"\n' >files/hello.sh
+        mkdir -p files pack/top/sub; printf '#!/bin/sh\necho "$# $1"\n' >files/hello.sh; echo note >files/note.txt
         echo a >pack/top/a; echo b >'pack/top/sub/b c'; chmod 750 pack/top/a
-        (cd pack; zip -qr ../files/p.zip top; ln -s a top/link; tar czf ../files/p.tgz top)
+        (cd pack; zip -qr ../files/p.zip top; ln -s a top/link; tar czf ../files/p.tgz top; tar cf ../files/p.tar top)
         git init -q -b main repo; cd repo; git config user.email a@example.com; git config user.name a
         echo 1 >f; git add f; git commit -qm 1; git tag -a v1 -m v1; git branch old; echo 2 >f; git commit -qam 2
     "#;
     compare(
         include_str!("cases/commands.txt"),
         shared,
-        "mkdir -p t z s dl releases/1; ln -s releases/1 current; cp ../files/p.tgz .; echo 'state: up' >log",
+        "mkdir -p t z s dl releases/1; ln -s releases/1 current; cp ../files/p.tgz .; echo 'state: up' >log
+         ln -s log to-log; mkdir stale; echo stale >stale/cached",
     );
 }

@@ -10,6 +10,8 @@ mod guests;
 mod logins;
 mod losses;
 mod privacy;
+mod redirects;
+mod results;
 mod saved_text;
 pub mod sshd;
 mod tasks;

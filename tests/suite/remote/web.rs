@@ -45,6 +45,16 @@ fn serve(mut stream: TcpStream) -> std::io::Result<()> {
     if request.get(1) == Some(&"/gzipped") {
         return serve_gzipped(stream, request[0] == "HEAD");
     }
+    if request.get(1) == Some(&"/latin") {
+        return stream.write_all(
+            b"HTTP/1.1 200 OK\r\nContent-Type: text/javascript; charset=ISO-8859-1\r\n\
+              Content-Length: 3\r\nConnection: close\r\n\r\n\"\xe9\"",
+        );
+    }
+    let elsewhere = format!(
+        "Location: http://localhost:{}/login\r\n",
+        stream.local_addr()?.port()
+    );
     let (status, extra, body) = match request.get(1).copied().unwrap_or_default() {
         "/cached" if header("if-modified-since").is_some() => {
             ("304 Not Modified", "", String::new())
@@ -61,6 +71,39 @@ fn serve(mut stream: TcpStream) -> std::io::Result<()> {
             format!("{}  other\n{PAYLOAD_SHA256} *file\n", "0".repeat(64)),
         ),
         "/moved" => ("302 Found", "Location: /file\r\n", String::new()),
+        "/see-other" => (
+            "303 See Other",
+            "Location: /echo\r\nSet-Cookie: step=1; Path=/\r\n",
+            String::new(),
+        ),
+        "/temporary" => (
+            "307 Temporary Redirect",
+            "Location: /echo\r\n",
+            String::new(),
+        ),
+        "/elsewhere" => ("307 Temporary Redirect", &*elsewhere, String::new()),
+        "/to-login" => ("302 Found", "Location: /login\r\n", String::new()),
+        "/to-disk" => (
+            "303 See Other",
+            "Location: file:///dev/null\r\n",
+            String::new(),
+        ),
+        "/login" => (
+            "200 OK",
+            "",
+            format!("{:?}", header("authorization").or(header("cookie"))),
+        ),
+        "/empty" => ("204 No Content", "", String::new()),
+        "/parts" => {
+            let boundary = header("content-type").and_then(|kind| kind.split_once("boundary="));
+            let boundary = boundary.unwrap_or_default().1.trim_matches('"');
+            let parts = String::from_utf8_lossy(&body).replace(boundary, "BOUNDARY");
+            (
+                "200 OK",
+                "Content-Type: application/json\r\n",
+                json!(parts).to_string(),
+            )
+        }
         "/private" if header("authorization") != Some("Basic dTpwIHc=") => (
             "401 Unauthorized",
             "WWW-Authenticate: Basic realm=\"r\"\r\n",
@@ -72,7 +115,7 @@ fn serve(mut stream: TcpStream) -> std::io::Result<()> {
                 header("x-mark"),
                 String::from_utf8_lossy(&body),
             );
-            let echo = json!({"method": request[0], "type": kind, "mark": mark, "body": body});
+            let echo = json!({"method": request[0], "type": kind, "mark": mark, "body": body, "cookie": header("cookie")});
             (
                 "200 OK",
                 "Content-Type: application/json\r\nSet-Cookie: id=7; Path=/\r\n",
