@@ -13,7 +13,7 @@ use std::path::Path;
 use serde_json::Value;
 
 use super::sshd::Sshd;
-use super::transport::busybox_shell;
+use super::transport::busybox_inventory;
 use super::web::Web;
 use crate::support::{Project, Ran};
 
@@ -154,6 +154,15 @@ fn result(ran: &Ran, name: &str, tree: &str) -> (String, Value) {
     (task.status, serde_json::from_str(&text).unwrap())
 }
 
+/// Runs a tree's playbook with BusyBox's tools, and `http_client` in place of its own.
+fn run_on_busybox(project: &Project, tree: &str, http_client: &str) -> Ran {
+    let bin = tempfile::tempdir().unwrap();
+    let tools = [http_client, "git", "file", "lsattr", "bash"];
+    project.write("busybox.yml", &busybox_inventory(bin.path(), &tools));
+    let arguments = format!("run {tree}.yml -i busybox.yml");
+    project.json(&arguments).success()
+}
+
 /// `setup` is shell text that runs in each tree first, and `shared` once in the project.
 fn compare(text: &str, shared: &str, setup: &str) {
     let (sshd, web) = (Sshd::start(), Web::start());
@@ -162,7 +171,7 @@ fn compare(text: &str, shared: &str, setup: &str) {
         .with("setup.sh", setup);
     project.program("sh", "-e shared.sh").run().success();
     // The names are equally long, so that a link into either tree has one size.
-    for tree in ["tree-a", "tree-p", "tree-b"] {
+    for tree in ["tree-a", "tree-p", "tree-b", "tree-y"] {
         project
             .program(
                 "sh",
@@ -181,24 +190,15 @@ fn compare(text: &str, shared: &str, setup: &str) {
         "box ansible_connection=local ansible_python_interpreter='{{ ansible_playbook_python }}' \
          ansible_async_dir='{{ playbook_dir }}/jobs'",
     );
-    let bin = tempfile::tempdir().unwrap();
-    project.write(
-        "busybox.ini",
-        &format!(
-            "box ansible_connection=local ansible_shell_executable={}",
-            busybox_shell(bin.path())
-        ),
-    );
-    for tool in ["curl", "git", "file", "lsattr", "bash"] {
-        let found = project
-            .program("sh", &format!("-c 'command -v {tool}'"))
-            .run()
-            .stdout;
-        let _ = std::os::unix::fs::symlink(found.trim(), bin.path().join(tool));
-    }
 
     let ours = project.json("run tree-p.yml -i ssh.yml --diff").success();
-    let busybox = project.json("run tree-b.yml -i busybox.ini").success();
+    let busybox = run_on_busybox(&project, "tree-b", "curl");
+    let mut runs = vec![(&ours, "tree-p"), (&busybox, "tree-b")];
+    let without_curl;
+    if text.contains("WEB") {
+        without_curl = run_on_busybox(&project, "tree-y", "python3");
+        runs.push((&without_curl, "tree-y"));
+    }
     let theirs = project
         .ansible_playbook("tree-a.yml -i local.ini")
         .success();
@@ -214,7 +214,7 @@ fn compare(text: &str, shared: &str, setup: &str) {
                 .unwrap()
                 .retain(|key, _| ["rc", "stdout", "status"].contains(&key.as_str()));
         }
-        for (ran, tree) in [(&ours, "tree-p"), (&busybox, "tree-b")] {
+        for &(ran, tree) in &runs {
             let (status, got) = result(ran, &format!("{index} run"), tree);
             if status == expected {
                 differences(tree, &wanted, &got, &mut found);
@@ -238,12 +238,14 @@ fn compare(text: &str, shared: &str, setup: &str) {
             problems.push(format!("{task}\n    {}", found.join("\n    ")));
         }
     }
-    let [wanted, trees @ ..] = ["tree-a", "tree-p", "tree-b"].map(|tree| {
+    let entries_of = |tree| {
         let mut entries = BTreeMap::new();
         snapshot(&project.path(tree), &project.path(tree), &mut entries);
         entries
-    });
-    for got in &trees {
+    };
+    let wanted = entries_of("tree-a");
+    for (_, tree) in runs {
+        let got = entries_of(tree);
         for name in wanted
             .keys()
             .chain(got.keys().filter(|name| !wanted.contains_key(*name)))

@@ -5,7 +5,7 @@ use std::net::TcpListener;
 use std::os::unix::fs::MetadataExt;
 
 use super::sshd::Sshd;
-use super::transport::busybox_shell;
+use super::transport::{busybox_inventory, busybox_shell};
 use super::web::Web;
 use crate::support::{Project, Sim, eventually};
 
@@ -433,6 +433,17 @@ fn a_polled_job_gives_its_result_to_later_tasks() {
 #[test]
 #[ignore = "needs curl"]
 fn a_certificate_is_checked_unless_told_otherwise() {
+    check_certificates(LOCAL);
+}
+
+#[test]
+#[ignore = "needs BusyBox and Python"]
+fn a_certificate_is_checked_on_a_target_without_curl() {
+    let bin = tempfile::tempdir().unwrap();
+    check_certificates(&busybox_inventory(bin.path(), &["python3"]));
+}
+
+fn check_certificates(inventory: &str) {
     let sim = pvbook_sim::Simulator::start(Sim::options()).unwrap();
     let tasks = r#"
         name: uri, uri: {REQUEST}, ignore_errors: true
@@ -446,7 +457,8 @@ fn a_certificate_is_checked_unless_told_otherwise() {
         sim.url(),
         sim.token()
     );
-    let project = project(LOCAL, &tasks.replace("REQUEST", &request)).with("ca.pem", sim.ca_pem());
+    let project =
+        project(inventory, &tasks.replace("REQUEST", &request)).with("ca.pem", sim.ca_pem());
     let ran = project.json(RUN).success();
     for name in ["uri", "download"] {
         assert!(

@@ -295,3 +295,17 @@ fn unusable_settings_are_refused_by_name() {
         assert!(error.to_string().contains(expected), "{error}");
     }
 }
+
+/// An inventory whose `box` has BusyBox's programs, which it keeps in `directory`, and of this machine's only `tools`.
+pub fn busybox_inventory(directory: &Path, tools: &[&str]) -> String {
+    let shell = busybox_shell(directory);
+    for tool in tools {
+        let link = directory.join(tool);
+        if !link.exists() {
+            std::os::unix::fs::symlink(Path::new("/usr/bin").join(tool), link).unwrap();
+        }
+    }
+    format!(
+        "all: {{hosts: {{box: {{ansible_connection: local, ansible_shell_executable: {shell}}}}}}}"
+    )
+}

@@ -51,6 +51,9 @@ fn serve(mut stream: TcpStream) -> std::io::Result<()> {
               Content-Length: 3\r\nConnection: close\r\n\r\n\"\xe9\"",
         );
     }
+    if request.get(1) == Some(&"/cut") {
+        return stream.write_all(b"HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\nhalf");
+    }
     let elsewhere = format!(
         "Location: http://localhost:{}/login\r\n",
         stream.local_addr()?.port()

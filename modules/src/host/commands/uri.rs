@@ -50,7 +50,7 @@ enum Redirects {
     Never,
 }
 
-/// Sends an HTTP request from the target, which needs `curl` (or `wget`, for a plain GET).
+/// Sends an HTTP request from the target, which needs `curl` or Python (or `wget`, for a plain GET).
 #[derive(Deserialize, JsonSchema)]
 struct Uri {
     #[serde(flatten)]

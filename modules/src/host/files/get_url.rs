@@ -24,7 +24,7 @@ pub(super) static SPEC: Spec = Spec::host::<GetUrl>("get_url")
         ("backup_file", "The backup's path."),
     ]);
 
-/// Downloads a file on the target, which needs `curl` (or `wget`, without headers or credentials).
+/// Downloads a file on the target, which needs `curl` or Python (or `wget`, without headers or credentials).
 #[derive(Deserialize, JsonSchema)]
 struct GetUrl {
     #[serde(flatten)]

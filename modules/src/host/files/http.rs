@@ -1,4 +1,4 @@
-//! An HTTP request made from the target, by its `curl` or, for a plain download, its `wget`.
+//! An HTTP request made from the target, by its `curl`, its Python or, for a plain download, its `wget`.
 
 use indexmap::IndexMap;
 use pvbook_converge::{Error, Json, Map, Result};
@@ -21,6 +21,9 @@ pub(crate) const REFUSED: &[(&str, &str)] = &[
     ("attributes", CHATTR),
     ("attr", CHATTR),
 ];
+
+/// What stands in for curl on a target that has Python.
+const PYTHON_CLIENT: &str = include_str!("request.py");
 
 /// As many as Python follows.
 pub(crate) const MOST_REDIRECTS: usize = 10;
@@ -371,16 +374,21 @@ impl Request<'_> {
             String::new()
         };
         let location = if follow_redirects { " -L" } else { "" };
+        let options = format!(
+            "{location} -K \"$pv_tmp/config\"{arguments} -D \"$pv_tmp/head\" -o \"$pv_body\""
+        );
+        let python = quote(PYTHON_CLIENT);
         format!(
             "pv_tmp=$(mktemp -d {scratch}/pvbook-XXXXXX) || exit\n\
              trap 'rm -rf \"$pv_tmp\"' EXIT; trap 'exit 1' HUP INT TERM PIPE\n\
              pv_body=$pv_tmp/body; : >\"$pv_body\"; : >\"$pv_tmp/head\"\n\
              pv_netrc=; [ ! -f \"${{NETRC-}}\" ] || pv_netrc=$NETRC\n\
-             if command -v curl >/dev/null; then\n\
-             printf %s {} >\"$pv_tmp/config\"; pv_field url\n\
-             curl -q -sSg{location} -K \"$pv_tmp/config\"{arguments} -D \"$pv_tmp/head\" -o \"$pv_body\" \
-             -w '%{{url_effective}}' 2>\"$pv_tmp/error\"; pv_rc=$?\n\
-             {wget}else echo 'this request needs curl on the target' >&2; exit 1; fi\n\
+             printf %s {} >\"$pv_tmp/config\"\n\
+             if command -v curl >/dev/null; then pv_field url\n\
+             curl -q -sSg -w '%{{url_effective}}'{options} 2>\"$pv_tmp/error\"; pv_rc=$?\n\
+             elif python3 -I -c 'import ssl, urllib.request' </dev/null 2>/dev/null; then pv_field url\n\
+             python3 -I -c {python}{options} 2>\"$pv_tmp/error\"; pv_rc=$?\n\
+             {wget}else echo 'this request needs curl or Python on the target' >&2; exit 1; fi\n\
              pv_code=$(sed -n 's/^HTTP[^ ]* \\([0-9]*\\).*/\\1/p' \"$pv_tmp/head\" | tail -n 1) pv_ok=\n\
              {gunzip}pv_field head; cat \"$pv_tmp/head\"\n\
              if [ $pv_rc != 0 ]; then pv_field error \"status $pv_rc: \"; cat \"$pv_tmp/error\"\n\
