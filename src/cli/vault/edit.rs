@@ -9,7 +9,7 @@ use rustix::process::{Pid, Signal};
 use tokio::process::{Child, Command};
 use tokio::signal::unix::SignalKind;
 
-use super::{close, replace};
+use super::{Replacement, close};
 use crate::signals::Signals;
 use crate::vault::Key;
 use crate::vault::format::Envelope;
@@ -46,7 +46,7 @@ pub(super) fn edit(path: &Path, keys: &[Key]) -> Result<(), String> {
         Ok(now) if now != sealed => {
             Err(std::io::Error::other("something else changed it meanwhile"))
         }
-        _ => replace(path, resealed.as_bytes()),
+        _ => Replacement::write(path, resealed.as_bytes()).and_then(Replacement::commit),
     };
     saved.map_err(|error| match rescue(&resealed) {
         Ok(kept) => format!(
@@ -71,7 +71,9 @@ async fn edit_draft(path: &Path, plain: &[u8]) -> Result<(Vec<u8>, Option<Signal
     let draft = folder
         .path()
         .join(path.file_name().unwrap_or("vault".as_ref()));
-    replace(&draft, plain).map_err(|error| format!("cannot write a temporary file: {error}"))?;
+    Replacement::write(&draft, plain)
+        .and_then(Replacement::commit)
+        .map_err(|error| format!("cannot write a temporary file: {error}"))?;
     let ended = run_editor(&draft, &mut signals)
         .await
         .map_err(|why| why + "; the file is unchanged")?;

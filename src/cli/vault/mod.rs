@@ -1,6 +1,6 @@
 //! `pvbook vault`: encrypts, decrypts, shows and edits files as `ansible-vault` does.
 //!
-//! Every file is converted in memory before any is written, and each is replaced by a rename.
+//! Every file is converted and written beside itself before any is replaced, by a rename.
 
 mod edit;
 
@@ -254,15 +254,24 @@ impl Files {
                 Signals::listen().map_err(|error| format!("cannot catch signals: {error}").into())
             })?;
         }
+        let cannot_write =
+            |target: &Path, error| format!("cannot write {}: {error}", target.display());
+        let mut replacements = Vec::new();
         for (path, bytes) in self.paths.iter().zip(converted) {
             let target = self.output.as_ref().unwrap_or(path);
             if target == Path::new("-") {
                 report::out_verbatim(&bytes);
             } else {
-                replace(target, &bytes)
-                    .map_err(|error| format!("cannot write {}: {error}", target.display()))?;
-                report::err(&format!("{done} {}", target.display()));
+                let replacement = Replacement::write(target, &bytes)
+                    .map_err(|error| cannot_write(target, error) + "; no file was changed")?;
+                replacements.push((target, replacement));
             }
+        }
+        for (target, replacement) in replacements {
+            replacement
+                .commit()
+                .map_err(|error| cannot_write(target, error))?;
+            report::err(&format!("{done} {}", target.display()));
         }
         Ok(())
     }
@@ -288,25 +297,39 @@ fn close(plain: &[u8], key: &Key, id: Option<&str>) -> Result<String, String> {
     seal(plain, key.password(), id, None).map_err(|error| error.to_string())
 }
 
-/// Follows a link, and keeps the owner. Plain text is only for its owner to read.
-fn replace(path: &Path, bytes: &[u8]) -> std::io::Result<()> {
-    let path = path.canonicalize().or_else(|_| std::path::absolute(path))?;
-    let old = path.metadata().ok();
-    if old.as_ref().is_some_and(|old| !old.is_file()) {
-        return Err(std::io::Error::other(
-            "it is not a regular file; `--output -` prints",
-        ));
+/// A file's new content, which waits beside it.
+struct Replacement {
+    temporary: tempfile::TempPath,
+    path: PathBuf,
+}
+
+impl Replacement {
+    /// Follows a link, and keeps the owner. Plain text is only for its owner to read.
+    fn write(path: &Path, bytes: &[u8]) -> std::io::Result<Self> {
+        let path = path.canonicalize().or_else(|_| std::path::absolute(path))?;
+        let old = path.metadata().ok();
+        if old.as_ref().is_some_and(|old| !old.is_file()) {
+            return Err(std::io::Error::other(
+                "it is not a regular file; `--output -` prints",
+            ));
+        }
+        let mut file = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(Path::new(".")))?;
+        file.write_all(bytes)?;
+        if let Some(old) = old {
+            // Only root may give a file away; anyone else becomes its owner, as with an editor.
+            let _ = std::os::unix::fs::fchown(file.as_file(), Some(old.uid()), Some(old.gid()));
+            let mode = old.mode() & if is_encrypted(bytes) { 0o777 } else { 0o700 };
+            file.as_file()
+                .set_permissions(PermissionsExt::from_mode(mode))?;
+        }
+        file.as_file().sync_all()?;
+        Ok(Self {
+            temporary: file.into_temp_path(),
+            path,
+        })
     }
-    let mut file = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(Path::new(".")))?;
-    file.write_all(bytes)?;
-    if let Some(old) = old {
-        // Only root may give a file away; anyone else becomes its owner, as with an editor.
-        let _ = std::os::unix::fs::fchown(file.as_file(), Some(old.uid()), Some(old.gid()));
-        let mode = old.mode() & if is_encrypted(bytes) { 0o777 } else { 0o700 };
-        file.as_file()
-            .set_permissions(PermissionsExt::from_mode(mode))?;
+
+    fn commit(self) -> std::io::Result<()> {
+        Ok(self.temporary.persist(self.path)?)
     }
-    file.as_file().sync_all()?;
-    file.persist(&path)?;
-    Ok(())
 }

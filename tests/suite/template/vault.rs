@@ -290,6 +290,13 @@ fn rekey_changes_all_files_or_none() {
     project
         .run("vault encrypt two.yml --vault-password-file old")
         .success();
+    // Standard input can be read by this name, and not replaced.
+    project
+        .pvbook(&rekey.replace("two.yml", "/dev/fd/0"))
+        .stdin(&project.read("two.yml"))
+        .run()
+        .exits(1)
+        .says("no file was changed");
     project.run(rekey).success();
     assert!(
         project
