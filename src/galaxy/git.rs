@@ -22,7 +22,8 @@ fn git(folder: &Path, url: &str, arguments: &[&str]) -> Result<Vec<u8>> {
 }
 
 /// `version` is a branch, a tag or a commit; by default the repository's own branch.
-pub fn archive(url: &str, version: Option<&str>) -> Result<Vec<u8>> {
+/// Unless `is_whole`, the files that the repository marks with `export-ignore` are left out.
+pub fn archive(url: &str, version: Option<&str>, is_whole: bool) -> Result<Vec<u8>> {
     let clone = tempfile::tempdir().map_err(cannot("make", &std::env::temp_dir()))?;
     let folder = clone.path().to_string_lossy();
     git(
@@ -30,6 +31,14 @@ pub fn archive(url: &str, version: Option<&str>) -> Result<Vec<u8>> {
         url,
         &["clone", "--quiet", "--bare", "--", url, &folder],
     )?;
+    if is_whole {
+        let info = clone.path().join("info");
+        std::fs::create_dir_all(&info)
+            .and_then(|()| {
+                std::fs::write(info.join("attributes"), "* -export-ignore -export-subst\n")
+            })
+            .map_err(cannot("write to", &info))?;
+    }
     git(
         clone.path(),
         url,

@@ -6,8 +6,10 @@ mod archive;
 mod collections;
 mod git;
 mod requirements;
+mod resolver;
 mod roles;
 mod server;
+mod source_tree;
 mod staged;
 mod version;
 

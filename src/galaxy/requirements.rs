@@ -26,7 +26,7 @@ pub struct Requirement {
     pub source: String,
     /// For a collection on Galaxy, a range.
     pub version: Option<String>,
-    /// A role's folder.
+    /// A role's folder. It is empty for a collection.
     pub name: String,
     /// Another Galaxy server, for a collection.
     pub server: Option<String>,
@@ -62,9 +62,25 @@ fn entries<'a>(list: Option<&'a Node>, what: &str) -> Result<&'a [Node]> {
     }
 }
 
+fn origin_of_collection(given: &str) -> Origin {
+    let path = Path::new(given);
+    if given.starts_with("git+") || given.starts_with("git@") {
+        Origin::Git
+    } else if given.contains("://") || path.is_file() {
+        Origin::Archive
+    } else if given.contains('/') || (path.is_dir() && path.extension().is_none()) {
+        Origin::Folder
+    } else {
+        Origin::Galaxy
+    }
+}
+
 impl Requirements {
     pub fn read(file: &Path) -> Result<Self> {
         let root = yaml::load(file)?;
+        if root.is_null() {
+            return Err(Diagnostic::new(format!("{} is empty", file.display())));
+        }
         // A file that is one list has only roles.
         let mut role_list = Some(&root);
         if root.as_map().is_some() {
@@ -88,12 +104,6 @@ impl Requirements {
                 .collections
                 .push(Requirement::of_collection(entry)?);
         }
-        if requirements.roles.is_empty() && requirements.collections.is_empty() {
-            return Err(Diagnostic::new(format!(
-                "{} lists no role and no collection",
-                file.display()
-            )));
-        }
         Ok(requirements)
     }
 }
@@ -104,6 +114,10 @@ impl Requirement {
         Diagnostic::new(problem).at(&self.span).unquoted()
     }
 
+    pub fn is_collection(&self) -> bool {
+        self.name.is_empty()
+    }
+
     /// A map, or the text `SOURCE[,VERSION[,NAME]]`.
     pub fn of_role(entry: &Node) -> Result<Self> {
         let mut parts = entry
@@ -111,7 +125,7 @@ impl Requirement {
             .into_iter()
             .flat_map(|line| line.splitn(3, ','))
             .map(|part| part.trim().to_owned());
-        let name_key = text(entry, "name").or(text(entry, "role"));
+        let name_key = text(entry, "role").or(text(entry, "name"));
         let Some(given) = parts.next().or(text(entry, "src")).or(name_key.clone()) else {
             return Err(entry
                 .mismatch("a role", "a name, or a map with `name` or `src`")
@@ -133,7 +147,9 @@ impl Requirement {
                     .unquoted());
             }
         };
-        let last_part = source
+        // A query may hold a token.
+        let path = source.split(['?', '#']).next().unwrap_or_default();
+        let last_part = path
             .trim_end_matches('/')
             .rsplit('/')
             .next()
@@ -163,35 +179,37 @@ impl Requirement {
                 .mismatch("a collection", "a name, or a map with `name`")
                 .unquoted());
         };
-        let mut requirement = Self::collection(&name, text(entry, "version"), entry.span());
-        requirement.origin = match text(entry, "type").as_deref() {
-            None => requirement.origin,
+        let origin = match text(entry, "type").as_deref() {
+            None => origin_of_collection(&name),
             Some("galaxy") => Origin::Galaxy,
             Some("git") => Origin::Git,
             Some("file" | "url") => Origin::Archive,
             Some("dir" | "subdirs") => Origin::Folder,
             Some(_) => {
-                return Err(requirement.error("`type` is galaxy, git, file, url, dir or subdirs"));
+                let error = Diagnostic::new("`type` is galaxy, git, file, url, dir or subdirs");
+                return Err(error.at(entry.span()).unquoted());
             }
         };
-        match (requirement.origin, text(entry, "source")) {
-            (Origin::Galaxy, server) => requirement.server = server,
-            (_, Some(source)) => requirement.source = source.trim_start_matches("git+").to_owned(),
-            (_, None) => {}
-        }
+        let (given, server) = match (origin, text(entry, "source")) {
+            (Origin::Galaxy, server) => (name, server),
+            (_, source) => (source.unwrap_or(name), None),
+        };
+        let mut requirement =
+            Self::collection_from(origin, &given, text(entry, "version"), entry.span());
+        requirement.server = server;
         Ok(requirement)
     }
 
     /// `given` is `NAMESPACE.NAME[:RANGE]`, `git+URL[,VERSION]`, or a URL or a path.
     pub fn collection(given: &str, version: Option<String>, span: &Span) -> Self {
-        let (origin, separator) = if given.starts_with("git+") || given.starts_with("git@") {
-            (Origin::Git, Some(','))
-        } else if given.contains("://") || Path::new(given).is_file() {
-            (Origin::Archive, None)
-        } else if given.contains('/') {
-            (Origin::Folder, None)
-        } else {
-            (Origin::Galaxy, Some(':'))
+        Self::collection_from(origin_of_collection(given), given, version, span)
+    }
+
+    fn collection_from(origin: Origin, given: &str, version: Option<String>, span: &Span) -> Self {
+        let separator = match origin {
+            Origin::Git => Some(','),
+            Origin::Galaxy => Some(':'),
+            Origin::Archive | Origin::Folder => None,
         };
         let given = given.trim_start_matches("git+");
         let (source, version) = match separator.and_then(|separator| given.split_once(separator)) {

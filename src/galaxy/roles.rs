@@ -18,19 +18,21 @@ pub async fn stage(listed: Vec<Requirement>, options: &Options, work: &mut Work)
     let mut versions: HashMap<String, Option<String>> = HashMap::new();
     for index in 0.. {
         let Some(role) = queue.pop_front() else { break };
+        let is_listed = index < listed_count;
         if let Some(earlier) = versions.get(&role.name) {
             if let (Some(one), Some(other)) = (earlier, &role.version)
                 && one != other
             {
-                return Err(
-                    role.error(format!("{} is wanted as both {one} and {other}", role.name))
-                );
+                let conflict = format!("{} is wanted as both {one} and {other}", role.name);
+                if is_listed {
+                    return Err(role.error(conflict));
+                }
+                work.note(format!("{conflict}, and {one} is taken"));
             }
             continue;
         }
         versions.insert(role.name.clone(), role.version.clone());
-        let replaces = options.force && index < listed_count;
-        let folder = stage_role(&role, replaces, options, work).await?;
+        let folder = stage_role(&role, is_listed, options, work).await?;
         if options.with_dependencies {
             queue.extend(dependencies(&folder)?);
         }
@@ -41,7 +43,7 @@ pub async fn stage(listed: Vec<Requirement>, options: &Options, work: &mut Work)
 /// Returns the folder that has the role's files for now.
 async fn stage_role(
     role: &Requirement,
-    replaces: bool,
+    is_listed: bool,
     options: &Options,
     work: &mut Work,
 ) -> Result<PathBuf> {
@@ -49,6 +51,7 @@ async fn stage_role(
     if !archive::is_below(Path::new(name)) || name.starts_with('.') || name.is_empty() {
         return Err(role.error(format!("{name:?} cannot be the name of a role's folder")));
     }
+    let replaces = options.force && is_listed;
     let mut places = options.roles_path.iter().map(|folder| folder.join(name));
     if let Some(place) = places.find(|place| place.exists()).filter(|_| !replaces) {
         let record = yaml::load(place.join(INSTALL_RECORD)).ok();
@@ -58,12 +61,12 @@ async fn stage_role(
         if let (Some(wanted), Some(installed)) = (&role.version, installed)
             && wanted != installed
         {
-            let error = role.error(format!(
-                "{name} is installed as {installed:?}, and not as {wanted}"
-            ));
-            return Err(
-                error.help("--force replaces it, with any changes that you have made to it")
-            );
+            let conflict = format!("{name} is installed as {installed:?}, and not as {wanted}");
+            if is_listed {
+                let help = "--force replaces it, with any changes that you have made to it";
+                return Err(role.error(conflict).help(help));
+            }
+            work.note(conflict);
         }
         work.keep(name, &place);
         return Ok(place);

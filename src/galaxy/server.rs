@@ -1,5 +1,8 @@
 //! Galaxy's API, as ansible-galaxy uses it (`galaxy/api.py`): version 1 for roles, and 3 for collections.
 
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::rc::Rc;
 use std::time::Duration;
 
 use pvbook_pve::{Trust, http_client, root_cause};
@@ -21,6 +24,8 @@ pub struct Server {
     client: Client,
     /// The reason, if no server may be asked.
     url: Result<Url>,
+    /// Choosing versions may begin again many times.
+    replies: Rc<RefCell<HashMap<Url, Json>>>,
 }
 
 /// What a server has of one version of a collection.
@@ -69,13 +74,14 @@ impl Server {
         Ok(Self {
             client: client.map_err(|error| Diagnostic::new(root_cause(&error)))?,
             url: url.and_then(parse),
+            replies: Rc::default(),
         })
     }
 
     pub(super) fn at(&self, url: &str) -> Self {
         Self {
-            client: self.client.clone(),
             url: parse(url),
+            ..self.clone()
         }
     }
 
@@ -113,8 +119,13 @@ impl Server {
 
     /// Null if the server does not have it, or has no JSON there.
     async fn json(&self, url: &Url) -> Result<Json> {
+        if let Some(reply) = self.replies.borrow().get(url) {
+            return Ok(reply.clone());
+        }
         let body = self.get(url).await?.unwrap_or_default();
-        Ok(serde_json::from_slice(&body).unwrap_or_default())
+        let reply: Json = serde_json::from_slice(&body).unwrap_or_default();
+        self.replies.borrow_mut().insert(url.clone(), reply.clone());
+        Ok(reply)
     }
 
     /// `version` is `v1` or `v3`. A server's address may be that of its API or of its web site.

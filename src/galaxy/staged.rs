@@ -23,12 +23,20 @@ pub async fn fetch(requirement: &Requirement, server: &Server) -> Result<Vec<u8>
     match requirement.origin {
         Origin::Git => {
             let url = source.split('#').next().unwrap_or_default();
-            git::archive(url, requirement.version.as_deref())
+            git::archive(
+                url,
+                requirement.version.as_deref(),
+                requirement.is_collection(),
+            )
         }
         Origin::Folder => {
             archive::pack(Path::new(source)).map_err(cannot("read", Path::new(source)))
         }
         _ if source.starts_with("http") && source.contains("://") => server.download(source).await,
+        _ if source.contains("://") && !source.starts_with("file://") => {
+            let error = requirement.error(format!("cannot fetch {}", shown(source)));
+            Err(error.help("an archive comes over http or https; write `git+` before a repository"))
+        }
         _ => {
             let path = Path::new(source.trim_start_matches("file://"));
             std::fs::read(path).map_err(cannot("read", path))
@@ -80,6 +88,10 @@ impl Work {
     pub fn keep(&mut self, title: &str, place: &Path) {
         self.lines
             .push(format!("{title} is in {} already", place.display()));
+    }
+
+    pub fn note(&mut self, line: String) {
+        self.lines.push(line);
     }
 
     /// Moves all into place, or else puts back what it has moved. Returns a line about each.

@@ -224,11 +224,10 @@ fn git_repositories_and_archives_are_installed() {
             "repo/kit/galaxy.yml",
             "{namespace: my, name: kit, version: 0.1.0}",
         );
-    let commit = "git add -A && git -c user.name=t -c user.email=t@example.com commit -qm x";
-    let script = format!(
-        "cd repo && git init -q && {commit} && git tag v1 && echo two >edition && {commit}"
-    );
-    project.program("sh", "-c").arg(&script).run().success();
+    commit(&project, "repo");
+    project.program("git", "-C repo tag v1").run().success();
+    project.write("repo/edition", "two\n");
+    commit(&project, "repo");
     project.write_bytes(
         "local.tar.gz",
         &archive(&[("meta/main.yml", "{}"), ("files/b", "->../meta/main.yml")]),
@@ -256,11 +255,128 @@ fn git_repositories_and_archives_are_installed() {
     );
     assert_eq!(
         names_in(&project.path("collections/ansible_collections/my/kit")),
-        ["galaxy.yml"]
+        ["MANIFEST.json"]
     );
     install(&project, &requirements.to_string(), "")
         .success()
-        .never_says("installed");
+        .never_says("installed old");
+}
+
+fn commit(project: &Project, repository: &str) {
+    let script = format!(
+        "cd {repository} && git init -q && git add -A && git -c user.name=t -c user.email=t@example.com commit -qm x"
+    );
+    project.program("sh", "-c").arg(&script).run().success();
+}
+
+#[test]
+fn a_collection_from_git_is_built_and_follows_its_commits() {
+    let project = Galaxy::start().project();
+    let url = |name: &str| format!("file://{}", project.path(name).display());
+    let info = json!({
+        "namespace": "my", "name": "kit", "version": "1.0.0", "build_ignore": ["private", "*.key"],
+        "dependencies": {format!("git+{}", url("util")): "*"},
+    });
+    project.write("kit/galaxy.yml", &info.to_string());
+    project.write("kit/.gitattributes", "edition export-ignore\n");
+    project.write("kit/private/notes", "");
+    project.write("kit/files/a.key", "");
+    project.write(
+        "util/galaxy.yml",
+        "{namespace: my, name: util, version: 1.0.0}",
+    );
+    commit(&project, "util");
+    let requirements = json!({"collections": [{"name": url("kit") + ",HEAD", "type": "git"}]});
+    let kit = "collections/ansible_collections/my/kit";
+    for edition in ["one", "two"] {
+        project.write("kit/edition", edition);
+        commit(&project, "kit");
+        install(&project, &requirements.to_string(), "")
+            .success()
+            .says("installed my.util");
+        assert_eq!(project.read(&format!("{kit}/edition")), edition);
+    }
+    // A folder that is a checkout is installed as none, so it can be replaced.
+    for _ in 0..2 {
+        install(&project, "collections: [kit]", "--force").success();
+        assert_eq!(
+            names_in(&project.path(kit)),
+            [".gitattributes", "MANIFEST.json", "edition", "files"]
+        );
+        assert!(!project.path(&format!("{kit}/files/a.key")).exists());
+    }
+}
+
+#[test]
+fn an_older_version_gets_round_a_conflict_and_a_dependency_may_be_on_the_usual_server() {
+    let (usual, private) = (Galaxy::start(), Galaxy::start());
+    usual.collection("util", &[("1.0.0", json!({})), ("2.0.0", json!({}))]);
+    private.collection(
+        "kit",
+        &[
+            ("1.0.0", json!({"my.util": "<2"})),
+            ("2.0.0", json!({"my.util": ">=2"})),
+        ],
+    );
+    let kit = json!({"name": "my.kit", "source": private.url});
+    for (collections, version) in [
+        (json!([kit]), "2.0.0"),
+        (json!(["my.util:1.0.0", kit]), "1.0.0"),
+    ] {
+        install(
+            &usual.project(),
+            &json!({"collections": collections}).to_string(),
+            "",
+        )
+        .success()
+        .says(&format!("installed my.kit {version}"))
+        .says(&format!("installed my.util {version}"));
+    }
+}
+
+#[test]
+fn the_files_version_of_a_role_wins_over_a_dependents() {
+    let galaxy = Galaxy::start();
+    galaxy.role(
+        "web",
+        &["1"],
+        "[{role: ann.base, name: a title, version: '1'}]",
+    );
+    galaxy.role("base", &["1", "2"], "[]");
+    let project = galaxy.project();
+    install(&project, "{roles: [], collections: []}", "").success();
+    install(&project, "[ann.web, 'ann.base,2']", "")
+        .success()
+        .says("2 is taken");
+    install(&project, "[ann.web]", "--force")
+        .success()
+        .says("not as 1");
+    assert!(
+        project
+            .read("roles/ann.base/tasks/main.yml")
+            .contains("base 2")
+    );
+}
+
+#[test]
+fn a_token_in_a_source_is_not_shown_and_names_no_folder() {
+    let galaxy = Galaxy::start();
+    galaxy.serve(
+        "/far.tar.gz?token=hunter2",
+        archive(&[("meta/main.yml", "{}")]),
+    );
+    let project = galaxy.project();
+    install(
+        &project,
+        &format!("- {}/far.tar.gz?token=hunter2", galaxy.url),
+        "",
+    )
+    .success()
+    .never_says("hunter2");
+    assert_eq!(names_in(&project.path("roles")), ["far"]);
+    install(&project, "- hg+https://ann:hunter2@127.0.0.1/role", "")
+        .exits(1)
+        .never_says("hunter2");
 }
 
 #[test]
