@@ -65,13 +65,17 @@ impl Call {
         }
     }
 
-    fn takes_defaults_of(&self, key: &str) -> bool {
+    fn takes_defaults_of(&self, key: &str, context: &Context) -> bool {
         match self.spec() {
             _ if PROXMOX_GROUPS.contains(&key) => self
                 .name
                 .rsplit('.')
                 .next()
                 .is_some_and(|name| name.starts_with("proxmox")),
+            _ if key.starts_with("group/") => pvbook_ansible::fallback().is_some_and(|ansible| {
+                let is_member = ansible.is_in_group(key, &self.name, &context.collections);
+                is_member.unwrap_or(false)
+            }),
             Some(spec) => spec.answers_to(key),
             None => key.rsplit('.').next() == self.name.rsplit('.').next(),
         }
@@ -87,14 +91,7 @@ impl Walk<'_> {
                 .flat_map(Map::named)
             {
                 if name.starts_with("group/") && !PROXMOX_GROUPS.contains(&name) {
-                    let error =
-                        Diagnostic::new(format!("the module group `{name}` is not supported"))
-                            .at(key.span());
-                    self.error(
-                        error
-                            .help("give the defaults for each module")
-                            .suggest(name, PROXMOX_GROUPS),
-                    );
+                    self.check_module_group(name, key.span());
                 } else if !name.starts_with("group/") && self.loader.find_action(name).is_none() {
                     // Defaults run nothing, so they only have to be for a module that exists.
                     self.external(name, key.span(), None, &context.optional());
@@ -112,11 +109,24 @@ impl Walk<'_> {
         }
     }
 
+    /// Only Ansible knows the members of a group that is not Proxmox's.
+    fn check_module_group(&mut self, name: &str, span: &Span) {
+        let error = Diagnostic::new(format!("the module group `{name}` is not supported")).at(span);
+        let error = match pvbook_ansible::fallback()
+            .map(|ansible| ansible.is_in_group(name, "ping", &[]))
+        {
+            Some(Ok(_)) => return,
+            Some(Err(cause)) => error.cause(cause.to_string()),
+            None => error.help("give the defaults for each module, or pass --ansible-fallback"),
+        };
+        self.error(error.suggest(name, PROXMOX_GROUPS));
+    }
+
     pub(super) fn args(&mut self, call: &Call, context: &Context) -> Args {
         let mut defaults: Vec<_> = context
             .module_defaults
             .iter()
-            .filter(|(key, _)| call.takes_defaults_of(key))
+            .filter(|(key, _)| call.takes_defaults_of(key, context))
             .collect();
         defaults.sort_by_key(|(key, _)| !key.starts_with("group/"));
         let has_defaults = !defaults.is_empty();

@@ -67,6 +67,11 @@ impl Walk<'_> {
                 let problem = format!("cannot check the module `{name}`");
                 source::warn(Diagnostic::new(problem).at(span).cause(error.to_string()));
             }
+            // For one, a module that has been removed from its collection.
+            Err(AnsibleError::Failed(cause)) => {
+                let problem = format!("your Ansible refuses the module `{name}`");
+                self.error(Diagnostic::new(problem).at(span).cause(cause));
+            }
             Err(error) => {
                 let problem = needs_ansible(name, file).at(span).cause(error.to_string());
                 self.error(problem.help("--ansible-fallback needs Ansible on PATH"));

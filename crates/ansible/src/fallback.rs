@@ -1,15 +1,15 @@
 //! The run's one Ansible, and what is remembered of its answers.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use serde_json::{Map, Value};
 
 use crate::process::Process;
 use crate::protocol::{Request, Work};
 use crate::worker::Worker;
-use crate::{Error, PluginCall, PluginKind, Task, Variables};
+use crate::{Command, Error, Output, PluginCall, PluginKind, Task, Variables};
 
 const INTERPRETER: &str = "ansible_python_interpreter";
 
@@ -35,8 +35,27 @@ struct State {
     folders: Vec<PathBuf>,
     /// The plugins that Ansible has been found to have, each with the collections that it was sought in.
     found: Vec<(PluginKind, String, Vec<String>)>,
-    /// The Python that Ansible has discovered behind each connection.
+    /// The Python that Ansible has discovered on each host.
     interpreters: HashMap<String, Value>,
+}
+
+impl State {
+    fn new_worker(&mut self) -> Result<Worker, Error> {
+        match &self.process {
+            Some(Err(error)) => return Err(error.clone()),
+            Some(Ok(process)) => {
+                if let Ok(worker) = Worker::connect(&process.socket()) {
+                    return Ok(worker);
+                }
+            }
+            None => {}
+        }
+        // Ansible has not been started yet, or has died.
+        match self.process.insert(Process::start()) {
+            Ok(process) => Worker::connect(&process.socket()),
+            Err(error) => Err(error.clone()),
+        }
+    }
 }
 
 impl Fallback {
@@ -54,12 +73,10 @@ impl Fallback {
 
     fn take_worker(&self) -> Result<(Worker, Vec<PathBuf>), Error> {
         let mut state = self.state();
+        state.idle_workers.retain(Worker::is_waiting);
         let worker = match state.idle_workers.pop() {
             Some(worker) => worker,
-            None => match state.process.get_or_insert_with(Process::start) {
-                Ok(process) => Worker::connect(&process.socket())?,
-                Err(error) => return Err(error.clone()),
-            },
+            None => state.new_worker()?,
         };
         Ok((worker, state.folders.clone()))
     }
@@ -95,22 +112,59 @@ impl Fallback {
         Ok(is_found)
     }
 
+    /// The names of the filters, tests and lookups that Ansible has been found to have.
+    pub fn template_plugins(&self) -> BTreeSet<String> {
+        let state = self.state();
+        let plugins = state
+            .found
+            .iter()
+            .filter(|(kind, ..)| *kind != PluginKind::Module);
+        plugins.map(|(_, name, _)| name.clone()).collect()
+    }
+
+    /// Whether `module` takes the `module_defaults` of `group`, such as `group/docker`. An unknown group is an error.
+    pub fn is_in_group(
+        &self,
+        group: &str,
+        module: &str,
+        collections: &[Arc<str>],
+    ) -> Result<bool, Error> {
+        let collections = collections.iter().map(AsRef::as_ref).collect();
+        Ok(self.ask(
+            Work::Group {
+                group,
+                module,
+                collections,
+            },
+            None,
+        )? == true)
+    }
+
     pub fn call(&self, call: &PluginCall, variables: &mut dyn Variables) -> Result<Value, Error> {
         self.ask(Work::Call(call), Some(variables))
     }
 
-    /// The module's result, also if it has failed.
-    pub async fn run(&self, mut task: Task) -> Result<Map<String, Value>, Error> {
-        let connection = format!("{} {:?}", task.host, task.connection);
-        if let Some(known) = self.state().interpreters.get(&connection) {
-            task.connection.insert(INTERPRETER.into(), known.clone());
+    /// The module's result, also if it has failed. `on_host` gives `None` if it cannot reach the host.
+    pub async fn run(
+        &self,
+        mut task: Task,
+        on_host: impl AsyncFnMut(Command) -> Option<Output>,
+    ) -> Result<Map<String, Value>, Error> {
+        let host = format!(
+            "{} {} {:?}",
+            task.host,
+            task.is_local,
+            task.variables.get(INTERPRETER)
+        );
+        if let Some(known) = self.state().interpreters.get(&host) {
+            task.variables.insert(INTERPRETER.into(), known.clone());
         }
         let (mut worker, folders) = self.take_worker()?;
         let request = Request {
             folders: &folders,
             work: Work::Task(&task),
         };
-        let answer = worker.ask_async(&request).await;
+        let answer = worker.run(&request, on_host).await;
         self.return_worker(worker);
         let mut result: Map<String, Value> = serde_json::from_value(answer?)?;
         if let Some(Value::Object(facts)) = result.get_mut("ansible_facts")
@@ -119,7 +173,7 @@ impl Fallback {
             if facts.is_empty() {
                 result.shift_remove("ansible_facts");
             }
-            self.state().interpreters.insert(connection, python);
+            self.state().interpreters.insert(host, python);
         }
         Ok(result)
     }

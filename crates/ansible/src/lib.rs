@@ -2,6 +2,7 @@
 //!
 //! One `ansible-playbook` is started when it is first needed, and serves the whole run (`server.py`). It forks a
 //! worker for each connection to its socket. A worker takes one request at a time, and is kept for the next.
+//! Ansible opens no connection to a host: it hands its commands back (`connection.py`).
 
 mod fallback;
 mod known;
@@ -11,7 +12,7 @@ mod worker;
 
 pub use fallback::{Fallback, enable, fallback};
 pub use known::is_known_module;
-pub use protocol::{PluginCall, PluginKind, Task, Variables};
+pub use protocol::{Command, Output, PluginCall, PluginKind, Task, Variables};
 
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum Error {

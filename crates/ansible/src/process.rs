@@ -15,7 +15,7 @@ const READY: &str = "pvbook: ready";
 
 /// pvbook has applied the project's variables and asked for its passwords already. Nothing may record a task, as only
 /// pvbook knows which of its values are secret.
-const SETTINGS: [(&str, &str); 12] = [
+const SETTINGS: [(&str, &str); 13] = [
     ("ANSIBLE_INVENTORY_ENABLED", "pvbook_server"),
     ("ANSIBLE_VARS_ENABLED", ""),
     ("ANSIBLE_ASK_VAULT_PASS", "0"),
@@ -27,8 +27,8 @@ const SETTINGS: [(&str, &str); 12] = [
     ("ANSIBLE_LOG_PATH", "/dev/null"),
     ("ANSIBLE_NO_TARGET_SYSLOG", "1"),
     ("ANSIBLE_NOCOLOR", "1"),
-    // It fails only where sudo wants a terminal, and there pvbook's own modules do too.
     ("ANSIBLE_PIPELINING", "1"),
+    ("ANSIBLE_KEEP_REMOTE_FILES", "0"),
 ];
 
 pub(crate) struct Process {
@@ -76,11 +76,16 @@ fn spawn() -> std::io::Result<(Child, TempDir)> {
         folder.path().join("playbook.yml"),
     );
     std::fs::write(plugin, include_str!("server.py"))?;
+    let connection = folder.path().join("pvbook_connection.py");
+    std::fs::write(connection, include_str!("connection.py"))?;
     std::fs::write(&playbook, "[]")?;
     let child = Command::new("ansible-playbook")
         .arg("--inventory")
         .args([&playbook, &playbook])
         .env("ANSIBLE_INVENTORY_PLUGINS", folder.path())
+        // The project's own sources of a Vault password could ask for it again. Any file can stand in for them.
+        .env("ANSIBLE_VAULT_PASSWORD_FILE", &playbook)
+        .env("ANSIBLE_VAULT_IDENTITY_LIST", &playbook)
         .envs(SETTINGS)
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())

@@ -2,7 +2,9 @@
 
 use std::path::PathBuf;
 
-use serde::{Deserialize, Serialize};
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::{Map, Value};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize)]
@@ -27,8 +29,49 @@ pub struct Task {
     pub check_mode: bool,
     pub diff: bool,
     pub host: String,
-    /// How to reach the host and whom to become, under Ansible's names.
-    pub connection: Map<String, Value>,
+    /// The host is the control machine.
+    pub is_local: bool,
+    /// The host's `ansible_*` variables. Unless they name another connection, its commands come back to pvbook.
+    pub variables: Map<String, Value>,
+}
+
+/// What Ansible asks to have done on a task's host.
+#[derive(Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Command {
+    /// `text` is for a POSIX shell.
+    Run {
+        text: String,
+        #[serde(deserialize_with = "from_base64")]
+        stdin: Vec<u8>,
+    },
+    Put {
+        source: PathBuf,
+        destination: String,
+    },
+    Fetch {
+        source: String,
+        destination: PathBuf,
+    },
+}
+
+/// What a [`Command`] left.
+#[derive(Serialize)]
+pub struct Output {
+    pub status: i32,
+    #[serde(serialize_with = "to_base64")]
+    pub stdout: Vec<u8>,
+    #[serde(serialize_with = "to_base64")]
+    pub stderr: Vec<u8>,
+}
+
+fn from_base64<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<u8>, D::Error> {
+    let text = String::deserialize(deserializer)?;
+    STANDARD.decode(text).map_err(serde::de::Error::custom)
+}
+
+fn to_base64<S: Serializer>(bytes: &[u8], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_str(&STANDARD.encode(bytes))
 }
 
 /// One use of a filter, a test or a lookup.
@@ -65,6 +108,11 @@ pub(crate) enum Work<'a> {
         name: &'a str,
         collections: &'a [String],
     },
+    Group {
+        group: &'a str,
+        module: &'a str,
+        collections: Vec<&'a str>,
+    },
     Task(&'a Task),
     Call(&'a PluginCall),
 }
@@ -76,4 +124,6 @@ pub(crate) enum Reply {
     Error(String),
     /// A question about the [`Variables`]: for one of them, or else for their names.
     Variable(Option<String>),
+    /// It is answered with an [`Output`], or with null if the host cannot be reached.
+    Command(Command),
 }

@@ -5,6 +5,8 @@ Ansible loads this file as an inventory plugin, whose `parse` never returns. `pr
 
 from __future__ import annotations
 
+import copy
+import gc
 import json
 import os
 import select
@@ -12,7 +14,7 @@ import shutil
 import signal
 import socket
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, MutableMapping
 from typing import Any
 
 from ansible import constants, template
@@ -27,6 +29,8 @@ from ansible.utils.collection_loader import AnsibleCollectionConfig
 from ansible.vars.manager import VariableManager
 
 Json = Any
+
+CONNECTION = "pvbook_connection"
 
 # From 2.19 on, Ansible renders only text that is marked as a template. Before, it rendered all that was not marked.
 if hasattr(template, "trust_as_template"):
@@ -53,20 +57,21 @@ def to_json(value: object) -> Json:
 
 class Channel:
     def __init__(self, connection: socket.socket) -> None:
-        self.file = connection.makefile("rw", encoding="utf-8")
+        self.file = connection.makefile("rw", encoding="utf-8", errors="replace")
 
     def send(self, message: Json) -> None:
-        self.file.write(json.dumps(message, default=to_json) + "\n")
+        self.file.write(json.dumps(message, default=to_json, ensure_ascii=False) + "\n")
         self.file.flush()
 
     def receive(self) -> Json:
         line = self.file.readline()
         if not line:
-            os._exit(0)
+            # pvbook has gone. A worker would wait for ever for a task's process that ended with 0.
+            os._exit(1)
         return json.loads(line)
 
 
-class Variables(Mapping[str, Json]):
+class Variables(MutableMapping[str, Json]):
     """The variables of pvbook's task, each fetched when it is read."""
 
     def __init__(self, channel: Channel, search_path: list[str]) -> None:
@@ -81,6 +86,14 @@ class Variables(Mapping[str, Json]):
             self.fetched[name] = as_data(self.channel.receive())
         return self.fetched[name]
 
+    def __setitem__(self, name: str, value: Json) -> None:
+        self.names[name] = None
+        self.fetched[name] = value
+
+    def __delitem__(self, name: str) -> None:
+        del self.names[name]
+        self.fetched.pop(name, None)
+
     def __contains__(self, name: object) -> bool:
         return name in self.names
 
@@ -91,7 +104,9 @@ class Variables(Mapping[str, Json]):
         return len(self.names)
 
     def copy(self) -> Variables:
-        return self
+        other = copy.copy(self)
+        other.names, other.fetched = dict(self.names), dict(self.fetched)
+        return other
 
 
 class Worker:
@@ -108,6 +123,8 @@ class Worker:
                 self.add_folders(request["folders"])
                 if "find" in request:
                     result = self.find(**request["find"])
+                elif "group" in request:
+                    result = self.is_in_group(**request["group"])
                 elif "task" in request:
                     result = self.run(request["task"])
                 else:
@@ -141,6 +158,15 @@ class Worker:
         )
         return found in (True, "True")
 
+    def is_in_group(self, group: str, module: str, collections: list[str]) -> bool:
+        play = Play.load(
+            {"hosts": "all", "module_defaults": {group: {}}}, loader=self.loader
+        )
+        found = plugins.module_loader.find_plugin_with_context(
+            module, collection_list=[*collections, "ansible.legacy"]
+        )
+        return found.resolved_fqcn in play._action_groups
+
     def call(
         self,
         kind: str,
@@ -149,6 +175,7 @@ class Worker:
         kwargs: dict[str, Json],
         search_path: list[str],
     ) -> Json:
+        self.start_at_playbook(search_path)
         args, kwargs = as_data(args), as_data(kwargs)
         if kind == "lookup":
             variables = Variables(self.channel, search_path)
@@ -160,23 +187,28 @@ class Worker:
         # The name is one that `find` has found, and so is no code.
         operator = "|" if kind == "filter" else "is"
         values = {"input": args[0], "args": args[1:], "kwargs": kwargs}
-        expression = as_template(
-            "{{ (input "
-            + f"{operator} {name}"
-            + "(*args, **kwargs)) | to_json | string }}"
-        )
-        return json.loads(
-            template.Templar(loader=self.loader, variables=values).template(expression)
-        )
+        return self.evaluate(f"input {operator} {name}(*args, **kwargs)", values)
+
+    def evaluate(self, expression: str, values: dict[str, Json]) -> Json:
+        """The value as a playbook sees it, without Ansible's own types."""
+        text = as_template("{{ (" + expression + ") | to_json | string }}")
+        templar = template.Templar(loader=self.loader, variables=values)
+        return json.loads(templar.template(text))
+
+    def start_at_playbook(self, search_path: list[str]) -> None:
+        """A plugin's relative paths start at the playbook, whose folder is the last to be searched."""
+        self.loader.set_basedir(search_path[-1] if search_path else ".")
 
     def run(self, task: dict[str, Json]) -> Json:
+        self.start_at_playbook(task["search_path"])
         inventory = InventoryManager(loader=self.loader, parse=False)
         inventory.add_host(task["host"], group="all")
         host = inventory.get_host(task["host"])
-        host.vars.update(as_data(task["connection"]))
-        if task["connection"]["ansible_connection"] == "local":
-            host.vars.setdefault("ansible_python_interpreter", sys.executable)
-        host.vars.setdefault("ansible_python_interpreter", "auto_silent")
+        host.vars.update(host_variables(task))
+        # Ansible forks for the task. That process talks to pvbook while this one waits for it.
+        connection = plugins.connection_loader.get(CONNECTION, class_only=True)
+        connection.channel = self.channel
+        connection.transport = "local" if task["is_local"] else "pvbook"
         variables = VariableManager(loader=self.loader, inventory=inventory)
         # The task stands in no role here, so it is told where its files are.
         Task.get_search_path = lambda _: task["search_path"]
@@ -198,21 +230,41 @@ class Worker:
         }
         loaded = Play.load(play, variable_manager=variables, loader=self.loader)
         queue = TaskQueueManager(
-            inventory, variables, self.loader, passwords={}, forks=1
+            inventory,
+            variables,
+            self.loader,
+            passwords={},
+            forks=1,
+            # A project's own callback would be shown the task's secrets.
+            run_additional_callbacks=False,
         )
         try:
             queue.run(loaded)
         finally:
             queue.cleanup()
-        return variables.get_vars(host=host)["result"]
+        return self.evaluate("result", variables.get_vars(host=host))
+
+
+def host_variables(task: dict[str, Json]) -> dict[str, Json]:
+    python = constants.config.get_config_value("INTERPRETER_PYTHON")
+    # On this machine, Ansible's own Python has the libraries that were installed for it.
+    if task["is_local"] and (
+        python.startswith("auto") or task["host"] in constants.LOCALHOST
+    ):
+        python = sys.executable
+    return {
+        "ansible_connection": CONNECTION,
+        "ansible_become": False,
+        "ansible_python_interpreter": "auto_silent" if python == "auto" else python,
+        **as_data(task["variables"]),
+    }
 
 
 def warm_up() -> None:
     """Loads what nearly every task needs, as each process that Ansible forks would otherwise do anew."""
     for loader, names in [
         (plugins.action_loader, ["normal", "ansible.legacy.normal"]),
-        (plugins.become_loader, ["sudo"]),
-        (plugins.connection_loader, ["local", "ssh"]),
+        (plugins.connection_loader, [CONNECTION]),
         (plugins.shell_loader, ["sh"]),
         (plugins.strategy_loader, ["linear"]),
     ]:
@@ -225,7 +277,12 @@ def serve(folder: str) -> None:
     listener = socket.socket(socket.AF_UNIX)
     listener.bind(os.path.join(folder, "socket"))
     listener.listen(socket.SOMAXCONN)
+    plugins.connection_loader.add_directory(folder)
     warm_up()
+    # Each worker polls for its task's result. At Ansible's own rate, that takes more time than the worker's other work.
+    constants.DEFAULT_INTERNAL_POLL_INTERVAL = 0.005
+    # The collector would otherwise visit, and so copy, all of this memory in each fork.
+    gc.freeze()
     pvbook = os.dup(0)
     os.write(1, b"\npvbook: ready\n")
     nothing = os.open(os.devnull, os.O_RDWR)

@@ -1,6 +1,6 @@
 //! A connection to one of the server's workers.
 
-use std::io::{BufRead, BufReader, Write};
+use std::io::{BufRead, BufReader, ErrorKind, Read, Write};
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 
@@ -10,7 +10,7 @@ use serde_json::Value;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt};
 
 use crate::protocol::{Reply, Request};
-use crate::{Error, Variables};
+use crate::{Command, Error, Output, Variables};
 
 pub(crate) struct Worker {
     stream: UnixStream,
@@ -49,6 +49,15 @@ impl Worker {
         self.is_busy
     }
 
+    /// An idle worker says nothing, so anything to read is its end, or the rest of a broken exchange.
+    pub fn is_waiting(&self) -> bool {
+        let mut stream = &self.stream;
+        let read = stream
+            .set_nonblocking(true)
+            .and_then(|()| stream.read(&mut [0]));
+        read.is_err_and(|error| error.kind() == ErrorKind::WouldBlock)
+    }
+
     /// Blocks until the worker has answered.
     pub fn ask(
         &mut self,
@@ -74,24 +83,37 @@ impl Worker {
         }
     }
 
-    /// As [`Worker::ask`], while the run's other tasks go on.
-    pub async fn ask_async(&mut self, request: &Request<'_>) -> Result<Value, Error> {
+    /// Has the worker run a task, and carries out its commands, while the run's other tasks go on.
+    pub async fn run(
+        &mut self,
+        request: &Request<'_>,
+        mut on_host: impl AsyncFnMut(Command) -> Option<Output>,
+    ) -> Result<Value, Error> {
         self.is_busy = true;
         self.stream.set_nonblocking(true)?;
-        let mut stream = tokio::net::UnixStream::from_std(self.stream.try_clone()?)?;
-        stream.write_all(&line_of(request)?).await?;
-        let mut line = String::new();
-        tokio::io::BufReader::new(stream)
-            .read_line(&mut line)
-            .await?;
-        self.finish(parse(&line)?)
+        let stream = tokio::net::UnixStream::from_std(self.stream.try_clone()?)?;
+        let mut stream = tokio::io::BufReader::new(stream);
+        let mut message = line_of(request)?;
+        loop {
+            stream.write_all(&message).await?;
+            let mut line = String::new();
+            stream.read_line(&mut line).await?;
+            match parse(&line)? {
+                Reply::Command(command) => message = line_of(&on_host(command).await)?,
+                // The task's process may have died with an answer unread, so the worker is not used again.
+                Reply::Error(message) => return Err(Error::Failed(message)),
+                last => return self.finish(last),
+            }
+        }
     }
 
     fn finish(&mut self, reply: Reply) -> Result<Value, Error> {
         let outcome = match reply {
             Reply::Result(result) => Ok(result),
             Reply::Error(message) => Err(Error::Failed(message)),
-            Reply::Variable(_) => return Err(Error::NoResult("it asked for a variable".into())),
+            Reply::Variable(_) | Reply::Command(_) => {
+                return Err(Error::NoResult("it asked a question out of turn".into()));
+            }
         };
         self.is_busy = false;
         outcome

@@ -39,5 +39,5 @@ pub use pvbook_cluster::{
 pub use reach::is_unverifiable_host_key;
 pub use spec::{ArgProblem, Kind, KnownArgs, Param, Spec, boolean};
 pub use stages::{Halt, Stages};
-pub use step::Step;
+pub use step::{Step, TargetShell};
 pub use task::{Mode, Task, TaskContext};

@@ -4,11 +4,11 @@ use std::rc::Rc;
 
 use futures_util::future::LocalBoxFuture;
 use pvbook_pve::{NodeName, Request, Vmid};
-use pvbook_remote::Script;
+use pvbook_remote::{Output, Script};
 
 use crate::executor::guarding::Shown;
 use crate::executor::interim::Interim;
-use crate::{Effect, Guest, Json, Purpose, Result, Storage};
+use crate::{Effect, Guest, Json, Observer, Purpose, Result, Storage};
 
 pub(crate) enum Write {
     Api(Request),
@@ -19,7 +19,19 @@ pub(crate) enum Write {
         path: String,
         content: Vec<u8>,
     },
-    Local(Option<LocalBoxFuture<'static, Result<Json>>>),
+    Scripts(Option<Scripts>),
+}
+
+type Scripts = Box<dyn for<'a> FnOnce(TargetShell<'a>) -> LocalBoxFuture<'a, Result<Json>>>;
+
+/// Runs the scripts of a [`Step::scripts`] on the task's target.
+pub struct TargetShell<'a>(pub(crate) &'a Observer);
+
+impl TargetShell<'_> {
+    /// A non-zero exit is not an error.
+    pub async fn run(&self, script: &Script) -> Result<Output> {
+        self.0.on_target(script).await
+    }
 }
 
 type Explain = Box<dyn Fn(&str) -> Option<String>>;
@@ -130,12 +142,13 @@ impl Step {
         .effect(effect)
     }
 
-    /// Work on the control machine that is no script. The future is polled only when the step is applied.
-    pub fn local(
+    /// Scripts on the task's target, each of which depends on what the last one printed. It is an [action](Step::action).
+    pub fn scripts(
         label: impl Into<String>,
-        work: impl Future<Output = Result<Json>> + 'static,
+        work: impl AsyncFnOnce(TargetShell<'_>) -> Result<Json> + 'static,
     ) -> Self {
-        Self::new(label, Write::Local(Some(Box::pin(work))))
+        let work: Scripts = Box::new(move |shell| Box::pin(work(shell)));
+        Self::new(label, Write::Scripts(Some(work))).action()
     }
 
     /// Something else that the write does. What the model knows to follow from an effect need not be added.

@@ -54,6 +54,7 @@ pub struct Script {
     pub(crate) brief: bool,
     pub(crate) read_only: bool,
     pub(crate) changes_accounts: bool,
+    pub(crate) has_environment: bool,
     /// The text wants `$pv_size` and `$pv_sha256` to describe its input.
     pub(crate) measured: bool,
 }
@@ -72,6 +73,7 @@ impl Script {
             brief: false,
             read_only: false,
             changes_accounts: false,
+            has_environment: true,
             measured: false,
         }
     }
@@ -148,6 +150,12 @@ impl Script {
     /// they would keep an account busy, and keep its old groups afterwards.
     pub fn changes_accounts(mut self) -> Self {
         self.changes_accounts = true;
+        self
+    }
+
+    /// Leaves the target's environment out, for text that sets it where it applies.
+    pub fn without_environment(mut self) -> Self {
+        self.has_environment = false;
         self
     }
 

@@ -167,6 +167,10 @@ impl Target {
         self.login.route == Route::Local
     }
 
+    pub fn uses_become(&self) -> bool {
+        self.login.escalation.is_some()
+    }
+
     /// Whether `ssh` logs in to the machine itself, and not to a node on the way to it.
     pub fn is_ssh(&self) -> bool {
         matches!(self.login.route, Route::Ssh(_))

@@ -70,8 +70,10 @@ pub(crate) fn body(
     measure: Option<(u64, String)>,
 ) -> Result<String, Error> {
     let mut body = SELINUX.to_owned();
-    for (name, value) in &target.environment {
-        body.push_str(&format!("export {name}={}; ", quote(value)));
+    if script.has_environment {
+        for (name, value) in &target.environment {
+            body.push_str(&format!("export {name}={}; ", quote(value)));
+        }
     }
     if let Some((size, sha256)) = measure {
         body.push_str(&format!("pv_size={size} pv_sha256={sha256}; "));

@@ -120,6 +120,7 @@ fn render_request(
                 args: args.into(),
                 collections: collections.map(ToString::to_string).collect(),
                 search_path: task.context.search_path.to_vec(),
+                is_delegated: iteration.delegate.is_some(),
             };
             module.call()
         }

@@ -7,6 +7,7 @@ use pvbook_pve::{Request, Upid};
 use tokio::time::Instant;
 
 use super::rounds::ModuleCall;
+use crate::TargetShell;
 use crate::permits::{Claim, Grant};
 use crate::step::Write;
 use crate::{Clearance, Done, Effect, Error, Guest, Json, Progress, Result, Scope, Step};
@@ -43,7 +44,7 @@ impl Step {
                 path,
                 content,
             } => (node, path, content).hash(&mut hasher),
-            Write::Script(_) | Write::NodeScript(..) | Write::Local(_) => {}
+            Write::Script(_) | Write::NodeScript(..) | Write::Scripts(_) => {}
         }
         format!("{} {}", self.label, hasher.finish())
     }
@@ -283,12 +284,12 @@ impl ModuleCall<'_> {
                 let request = request.clone();
                 return Ok(self.request(step, &request, grant).await?.map(with_reply));
             }
-            Write::Local(work) => {
+            Write::Scripts(work) => {
                 observer.real_world(&format!("`{}`", step.label))?;
                 let work = work
                     .take()
-                    .ok_or_else(|| Error::failed("a local step cannot be repeated"))?;
-                return Ok(Some(with_reply(work.await?)));
+                    .ok_or_else(|| Error::failed("an action cannot be repeated"))?;
+                return Ok(Some(with_reply(work(TargetShell(observer)).await?)));
             }
             Write::NodeFile {
                 node,

@@ -114,7 +114,8 @@ impl Observer {
         Ok(Some(Pve::new(self, self.log_in(connection)?)))
     }
 
-    fn target_var(&self, name: &str) -> Result<Option<Json>> {
+    /// A variable of the machine that scripts run on, which may be a delegate.
+    pub fn target_var(&self, name: &str) -> Result<Option<Json>> {
         Ok(self
             .task
             .context

@@ -54,7 +54,7 @@ pub fn in_background(
 
 /// Refuses `poll: 0` for a module that would then have to go on beside later tasks, and cannot.
 pub fn check_unpolled(spec: &Spec) -> Result<()> {
-    if spec.kind == Kind::Pve || matches!(spec.name, "command" | "shell") {
+    if spec.kind == Kind::Pve || matches!(spec.name, "command" | "shell" | super::fallback::NAME) {
         return Ok(());
     }
     Err(Error::invalid(format!(

@@ -114,8 +114,9 @@ pub(super) fn report_from_result(mut result: Map) -> Report {
             .get("after_header")
             .and_then(Json::as_str)
             .unwrap_or("state");
-        let diff =
-            Diff::text(header, side("before"), side("after")).with_file_mode(mode.unwrap_or(0o644));
+        // `prepared` is a module's own account of its change.
+        let after = side("after").or_else(|| side("prepared"));
+        let diff = Diff::text(header, side("before"), after).with_file_mode(mode.unwrap_or(0o644));
         (diff.before != diff.after).then_some(diff)
     };
     let report = report.with_diffs(diffs.iter().filter_map(diff).collect());
