@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::playbook::{Support, SurveyedTask};
+use crate::playbook::{Support, Survey, SurveyedTask};
 use crate::report;
 
 const COLUMNS: [Support; 3] = [Support::Native, Support::Fallback, Support::Refused];
@@ -11,9 +11,19 @@ fn counts(tasks: &[&SurveyedTask]) -> [usize; 3] {
     COLUMNS.map(|support| tasks.iter().filter(|task| task.support == support).count())
 }
 
-pub fn print(tasks: &[SurveyedTask]) {
+fn print_list(heading: &str, lines: impl IntoIterator<Item = String>) {
+    for (index, line) in lines.into_iter().enumerate() {
+        if index == 0 {
+            report::out(&format!("\n{heading}"));
+        }
+        report::out(&format!("  {line}"));
+    }
+}
+
+pub fn print(survey: Survey) {
+    let tasks = Vec::from_iter(survey.tasks.values());
     let mut by_module: BTreeMap<&str, Vec<&SurveyedTask>> = BTreeMap::new();
-    for task in tasks {
+    for task in &tasks {
         by_module.entry(&task.module).or_default().push(task);
     }
     let mut rows = Vec::new();
@@ -34,18 +44,23 @@ pub fn print(tasks: &[SurveyedTask]) {
             "These are refused, also with --ansible-fallback:",
         ),
     ] {
-        let mut listed = tasks
-            .iter()
-            .filter(|task| task.support == support)
-            .peekable();
-        if listed.peek().is_some() {
-            report::out(&format!("\n{heading}"));
-        }
-        for task in listed {
-            report::out(&format!("  {}: {}", task.span, task.module));
-        }
+        let listed = tasks.iter().filter(|task| task.support == support);
+        print_list(
+            heading,
+            listed.map(|task| format!("{}: {}", task.span, task.module)),
+        );
     }
-    let [native, fallback, refused] = counts(&Vec::from_iter(tasks));
+    print_list(
+        "These filters, tests and lookups need --ansible-fallback:",
+        pvbook_ansible::fallback()
+            .into_iter()
+            .flat_map(|ansible| ansible.template_plugins()),
+    );
+    print_list(
+        "What these include is known only in a run, and is not counted:",
+        survey.unread_includes,
+    );
+    let [native, fallback, refused] = counts(&tasks);
     let total = report::count(tasks.len(), "task");
     report::out(&format!(
         "\n{total}: {native} native, {fallback} with the fallback, {refused} refused."

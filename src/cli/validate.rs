@@ -46,7 +46,7 @@ pub fn run(args: &Args) -> Result<Exit, Failure> {
         errors.push(error);
     }
     if args.report {
-        migration_report::print(&loader.survey());
+        migration_report::print(loader.survey());
     }
     load::refuse(&errors)?;
     report::source_warnings();

@@ -253,7 +253,16 @@ impl Walk<'_> {
         else {
             self.play.has_unseen_handlers = true;
             if self.loader.options.surveys {
-                for file in survey::possible_files(include) {
+                let files = survey::possible_files(include, outer);
+                if files.is_empty() {
+                    let place = include.target.span().to_string();
+                    self.loader
+                        .surveyed
+                        .borrow_mut()
+                        .unread_includes
+                        .insert(place);
+                }
+                for file in files {
                     let target = Target {
                         name: file.to_string_lossy().into_owned(),
                         ..Target::default()

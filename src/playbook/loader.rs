@@ -10,7 +10,7 @@ use pvbook_converge::Spec;
 use super::catalog::Library;
 use super::paths::{absolute, folder_of};
 use super::walk::Walk;
-use super::{Playbook, Strategy, SurveyedTask};
+use super::{Playbook, Strategy, Survey};
 use crate::source::{self, Diagnostic};
 use crate::template::Vars;
 use crate::yaml::{self, Node};
@@ -40,8 +40,7 @@ pub struct Loader {
     files: RefCell<HashMap<PathBuf, Result<Node, Diagnostic>>>,
     /// The fingerprints of role uses, whose positions are the numbers in [`super::Role::once`].
     pub(super) role_uses: RefCell<indexmap::IndexSet<String>>,
-    /// By the task's place.
-    pub(super) surveyed: RefCell<indexmap::IndexMap<String, SurveyedTask>>,
+    pub(super) surveyed: RefCell<Survey>,
 }
 
 impl Loader {

@@ -42,7 +42,7 @@ pub use directives::{DIRECTIVES, Directive};
 pub use include::Target;
 pub use listing::{list_tags, list_tasks};
 pub use loader::{Loader, Options};
-pub use survey::{Support, SurveyedTask};
+pub use survey::{Support, Survey, SurveyedTask};
 pub use tree::{
     Block, Item, Label, Loop, Need, Order, Play, Playbook, Prompt, Role, Strategy, Task,
 };

@@ -2,11 +2,13 @@
 
 use std::path::PathBuf;
 
+use indexmap::{IndexMap, IndexSet};
+
 use super::args::Call;
 use super::catalog::Found;
 use super::paths::folder_of;
 use super::walk::Walk;
-use super::{Action, External, Include, Loader};
+use super::{Action, Context, External, Include, Loader};
 use crate::source::Span;
 use crate::template;
 
@@ -25,6 +27,14 @@ pub struct SurveyedTask {
     pub support: Support,
 }
 
+#[derive(Clone, Default)]
+pub struct Survey {
+    /// Each task that has been loaded, by its place.
+    pub tasks: IndexMap<String, SurveyedTask>,
+    /// The places of the includes whose tasks are known only in a run.
+    pub unread_includes: IndexSet<String>,
+}
+
 /// The counts before a task was read, which show afterwards what it has met.
 #[derive(Clone, Copy)]
 pub(super) struct Tally {
@@ -33,9 +43,8 @@ pub(super) struct Tally {
 }
 
 impl Loader {
-    /// Each task that has been loaded, once.
-    pub fn survey(&self) -> Vec<SurveyedTask> {
-        self.surveyed.borrow().values().cloned().collect()
+    pub fn survey(&self) -> Survey {
+        self.surveyed.borrow().clone()
     }
 }
 
@@ -78,16 +87,24 @@ impl Walk<'_> {
             support,
         };
         let mut surveyed = self.loader.surveyed.borrow_mut();
-        surveyed.entry(span.to_string()).or_insert(task);
+        surveyed.tasks.entry(span.to_string()).or_insert(task);
     }
 }
 
 /// The task files that an include with a templated name may mean, as `setup-{{ ansible_os_family }}.yml` may mean
-/// `setup-Debian.yml`. Only those beside the including file are found.
-pub(super) fn possible_files(include: &Include) -> Vec<PathBuf> {
-    let Some(name) = include.target.text().filter(|_| include.role.is_none()) else {
+/// `setup-Debian.yml`. They are sought beside the including file and in its role's `tasks`.
+pub(super) fn possible_files(include: &Include, context: &Context) -> Vec<PathBuf> {
+    let Some(mut name) = include.target.text().filter(|_| include.role.is_none()) else {
         return Vec::new();
     };
+    let role = context.role.as_ref().map(|role| role.path.to_path_buf());
+    let mut folders = vec![folder_of(include.target.span().path())];
+    folders.extend(role.iter().map(|role| role.join("tasks")));
+    if let Some((first, rest)) = name.split_once("}}/")
+        && first.strip_prefix("{{").map(str::trim) == Some("role_path")
+    {
+        (name, folders) = (rest, Vec::from_iter(role));
+    }
     let mut pattern = String::new();
     for (index, piece) in name.split("{{").enumerate() {
         let plain = match piece.split_once("}}") {
@@ -99,10 +116,16 @@ pub(super) fn possible_files(include: &Include) -> Vec<PathBuf> {
         }
         pattern += &glob::Pattern::escape(plain);
     }
-    let own_file = include.target.span().path();
-    let folder = glob::Pattern::escape(&folder_of(own_file).to_string_lossy());
-    let found = glob::glob(&format!("{folder}/{pattern}"));
-    let mut files: Vec<_> = found.into_iter().flatten().flatten().collect();
+    let mut files = Vec::new();
+    for folder in folders {
+        let folder = glob::Pattern::escape(&folder.to_string_lossy());
+        files.extend(
+            glob::glob(&format!("{folder}/{pattern}"))
+                .into_iter()
+                .flatten()
+                .flatten(),
+        );
+    }
     // Beside a playbook, other playbooks and files of variables would match as well.
     files.retain(|file| {
         let is_yaml = file

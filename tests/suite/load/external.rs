@@ -7,6 +7,7 @@ fn a_module_of_ansible_s_fails_only_a_host_that_comes_to_it() {
     let project = with_tasks(
         "
         - {pacman: {name: git}, when: false}
+        - {openssl_certificate: {path: x}, when: false}
         - {community.mysql.mysql_db: {name: x}, loop: []}
         - {include_tasks: arch.yml, when: false}
         - {copy: {src: a, dest: b, attributes: +i}, when: false}
@@ -111,4 +112,20 @@ fn the_report_counts_each_task_once_also_behind_a_templated_include() {
         .says("setup-Debian.yml:1:3: apt")
         .says("1 refused.")
         .says("did you mean `name`?");
+}
+
+#[test]
+fn the_report_follows_role_path_and_names_the_includes_that_it_cannot_follow() {
+    let tasks = "- include_tasks: '{{ role_path }}/tasks/os/{{ os }}.yml'\n- include_role: {name: '{{ next }}'}\n";
+    with_tasks("- import_role: {name: web}")
+        .with("roles/web/tasks/main.yml", tasks)
+        .with(
+            "roles/web/tasks/os/Arch.yml",
+            "- include_tasks: 'os/more/{{ os }}.yml'\n",
+        )
+        .with("roles/web/tasks/os/more/Arch.yml", "- pacman:\n")
+        .run("validate site.yml --report")
+        .success()
+        .says("more/Arch.yml:1:3: pacman")
+        .says("is not counted:\n  roles/web/tasks/main.yml:2:");
 }
