@@ -7,10 +7,21 @@ from __future__ import annotations
 
 import base64
 import os
+from pathlib import Path
 from typing import Any
 
 from ansible.errors import AnsibleConnectionFailure, AnsibleError
 from ansible.plugins.connection import ConnectionBase
+
+IMPORTER = Path(__file__).with_name("pvbook_importer.py").read_bytes()
+MAIN = b'\nif __name__ == "__main__":\n'
+
+
+def with_importer(stdin: bytes) -> bytes:
+    """Adds `importer.py` to a module that is wrapped as Ansible 2.19 does it. Any other input stays as it is."""
+    if b"\n_ANSIBALLZ_WRAPPER = True" not in stdin or stdin.count(MAIN) != 1:
+        return stdin
+    return stdin.replace(MAIN, b"\n" + IMPORTER + MAIN)
 
 
 class Connection(ConnectionBase):  # type: ignore[misc]
@@ -56,7 +67,7 @@ class Connection(ConnectionBase):  # type: ignore[misc]
     def exec_command(
         self, cmd: str, in_data: bytes | None = None, sudoable: bool = True
     ) -> tuple[int, bytes, bytes]:
-        stdin = base64.b64encode(in_data or b"").decode()
+        stdin = base64.b64encode(with_importer(in_data or b"")).decode()
         return self._ask({"run": {"text": cmd, "stdin": stdin}})
 
     def put_file(self, in_path: str, out_path: str) -> None:

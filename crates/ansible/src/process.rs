@@ -71,13 +71,14 @@ fn spawn() -> std::io::Result<(Child, TempDir)> {
         .prefix("pvbook-ansible-")
         .permissions(PermissionsExt::from_mode(0o700))
         .tempdir()?;
-    let (plugin, playbook) = (
-        folder.path().join("pvbook_server.py"),
-        folder.path().join("playbook.yml"),
-    );
-    std::fs::write(plugin, include_str!("server.py"))?;
-    let connection = folder.path().join("pvbook_connection.py");
-    std::fs::write(connection, include_str!("connection.py"))?;
+    for (name, source) in [
+        ("pvbook_server.py", include_str!("server.py")),
+        ("pvbook_connection.py", include_str!("connection.py")),
+        ("pvbook_importer.py", include_str!("importer.py")),
+    ] {
+        std::fs::write(folder.path().join(name), source)?;
+    }
+    let playbook = folder.path().join("playbook.yml");
     std::fs::write(&playbook, "[]")?;
     let child = Command::new("ansible-playbook")
         .arg("--inventory")

@@ -164,12 +164,16 @@ fn ansible_works_through_pvbooks_own_shells() {
         .with("action_plugins/bring.py", bring)
         .with(
             "library/look.py",
-            &module(look, "is_shown=os.environb[b'TOKEN'] in seen"),
+            &module(
+                look,
+                "is_shown=os.environb[b'TOKEN'] in seen, importer=type(__loader__).__name__",
+            ),
         );
     let bytes: Vec<u8> = (0..=255).cycle().take(100_000).collect();
     project.write_bytes("files/bytes", &bytes);
     let ran = with_fallback(&project).run().success();
     assert_eq!(ran.task("box", "look").result["is_shown"], false);
+    assert_eq!(ran.task("box", "look").result["importer"], "Importer");
     assert_eq!(ran.task("box", "put").result["owner"], "homeless");
     assert_eq!(std::fs::read(project.path("back")).unwrap(), bytes);
     assert_eq!(sshd.logins(), 3, "one for each user");
