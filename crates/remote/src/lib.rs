@@ -23,7 +23,7 @@ pub use error::Error;
 pub use host_key::HostKey;
 pub use pool::Pool;
 pub use quote::{quote, quote_path};
-pub use script::{Content, Output, Script};
+pub use script::{Content, Output, Script, lines_of};
 pub use target::{Guest, Target};
 pub use variables::Defaults;
 pub use write::Attributes;

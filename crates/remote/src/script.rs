@@ -196,6 +196,14 @@ pub struct Output {
     pub stderr: Vec<u8>,
 }
 
+/// `stdout_lines`: a carriage return alone also ends a line.
+pub fn lines_of(text: &str) -> Vec<String> {
+    text.replace("\r\n", "\n")
+        .split_terminator(['\n', '\r'])
+        .map(str::to_owned)
+        .collect()
+}
+
 impl Output {
     pub fn success(&self) -> bool {
         self.status == 0

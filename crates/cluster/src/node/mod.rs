@@ -5,7 +5,7 @@ mod files;
 
 pub use checksum::sha256;
 pub use files::NodeFile;
-use pvbook_remote::Output;
+use pvbook_remote::{Output, lines_of};
 
 use crate::{Error, Result};
 
@@ -18,6 +18,8 @@ pub fn succeeded(what: &str, output: Output) -> Result<Output> {
         Error::failed(format!("cannot {what}: {}", output.complaint()))
             .with("rc", output.status)
             .with("stdout", output.stdout_text())
-            .with("stderr", output.stderr_text()),
+            .with("stdout_lines", lines_of(&output.stdout_text()))
+            .with("stderr", output.stderr_text())
+            .with("stderr_lines", lines_of(&output.stderr_text())),
     )
 }

@@ -5,14 +5,14 @@ use std::path::{Path, PathBuf};
 use pvbook_converge::{
     Change, Diff, Error, Json, Map, Module, Observer, Plan, Report, Result, Spec, Step,
 };
-use pvbook_remote::{Attributes, Output, Script, quote};
+use pvbook_remote::{Attributes, Output, Script, lines_of, quote};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::script::SCRATCH;
 use crate::host::files::http::plain_text;
 use crate::host::files::last_output;
-use crate::host::files::{lines_of, normalized, runnable};
+use crate::host::files::{normalized, runnable};
 
 static SPEC: Spec = Spec::host::<Library>("library");
 
@@ -87,7 +87,9 @@ pub(super) fn report_from_result(mut result: Map) -> Report {
     result.retain(|key, _| !key.starts_with("_ansible") && key != "exception");
     for stream in ["stdout", "stderr"] {
         if let Some(lines) = result.get(stream).and_then(Json::as_str).map(lines_of) {
-            result.entry(format!("{stream}_lines")).or_insert(lines);
+            result
+                .entry(format!("{stream}_lines"))
+                .or_insert(lines.into());
         }
     }
     let message = result

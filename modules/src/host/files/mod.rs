@@ -57,7 +57,7 @@ pub(crate) use probe::{File, Probe};
 pub(crate) use script_io::{last_output, receive, with_streams};
 pub(crate) use shell_words::split;
 pub(crate) use template::template_as_copy;
-pub(crate) use text::{lines_of, python_json};
+pub(crate) use text::python_json;
 pub(crate) use text_file::{TextFile, normalized, runnable};
 
 use pvbook_converge::Spec;

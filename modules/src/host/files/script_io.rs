@@ -1,9 +1,7 @@
 //! A script's input and output: an upload that it works on, and what it printed.
 
 use pvbook_converge::{Done, Report};
-use pvbook_remote::{Content, Output, Script};
-
-use super::lines_of;
+use pvbook_remote::{Content, Output, Script, lines_of};
 
 /// Runs `scratch`, which makes `"$pv_tmp"`, and stores `content` there as `"$pv_upload"`. The script ends
 /// unless all of it arrived, so nothing is run, sent or unpacked that a lost link cut short.

@@ -33,13 +33,6 @@ pub(super) fn encode(text: &str) -> Vec<u8> {
     bytes
 }
 
-/// `stdout_lines`: a carriage return alone also ends a line.
-pub(crate) fn lines_of(text: &str) -> Json {
-    text.replace("\r\n", "\n")
-        .split_terminator(['\n', '\r'])
-        .collect()
-}
-
 /// JSON spaced and escaped as Python writes it, so that a file made by Ansible is left unchanged.
 pub(crate) fn python_json(value: &Json) -> String {
     match value {
