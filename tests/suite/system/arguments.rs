@@ -30,6 +30,14 @@ const REFUSED: &[(&str, &str)] = &[
         "dnf: {name: /srv/app.rpm, state: absent}",
         "give its name and not its file",
     ),
+    (
+        "dnf: {name: curl wget, state: absent}",
+        "a space does not separate them",
+    ),
+    (
+        "dnf: {name: curl, state: latest, autoremove: true}",
+        "`autoremove` works alone or with `state: absent`",
+    ),
     ("pip: {name: [a, b], version: '1'}", "exactly one `name`"),
     (
         "user: {name: ann, seuser: x}",

@@ -2,7 +2,6 @@ use pvbook_converge::{Diff, Module, Observer, Plan, Report, Result, Spec};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::listed;
 use crate::arguments::{refuse_arguments, yes};
 use crate::host::admin::{Answer, PlannedSteps, check_name, flags, option, query, script, words};
 
@@ -72,7 +71,7 @@ pub(super) struct Dnf {
     #[serde(default)]
     #[schemars(extend("x-aliases" = ["pkg"]))]
     name: Vec<String>,
-    /// The default is `present`.
+    /// The default is `present`, or `absent` with `autoremove`.
     state: Option<State>,
     /// Treat the repositories' metadata as out of date.
     #[serde(default)]
@@ -87,7 +86,7 @@ pub(super) struct Dnf {
     /// With `latest`, take only bug fixes.
     #[serde(default)]
     bugfix: bool,
-    /// Remove packages that nothing needs any more.
+    /// Remove every package that nothing needs any more, besides those in `name`.
     #[serde(default)]
     autoremove: bool,
     /// Allow an older version to replace a newer.
@@ -146,7 +145,21 @@ pub(super) struct Dnf {
     use_backend: Backend,
 }
 
+/// The items of a list. For dnf, Ansible also splits each item at its commas.
+fn listed(items: &[String]) -> impl Iterator<Item = &str> {
+    super::listed(items)
+        .flat_map(|item| item.split(','))
+        .map(str::trim)
+        .filter(|item| !item.is_empty())
+}
+
+/// Whether a package is given as in `curl >= 8.9`.
+fn compares_versions(spec: &str) -> bool {
+    spec.contains(['<', '=', '>'])
+}
+
 /// A row of dnf's transaction table.
+#[derive(PartialEq)]
 struct Row {
     /// The first word of its section, such as `Installing`.
     action: String,
@@ -198,6 +211,14 @@ pub(super) struct Observed {
 }
 
 impl Dnf {
+    fn state(&self) -> State {
+        match self.state {
+            Some(state) => state,
+            None if self.autoremove => State::Absent,
+            None => State::Present,
+        }
+    }
+
     fn dnf(&self) -> String {
         let each = |flag: &str, values: &[String]| {
             listed(values)
@@ -226,7 +247,8 @@ impl Dnf {
             each("--exclude", &self.exclude),
             flags(&[
                 ("--nogpgcheck", self.disable_gpg_check),
-                // By default dnf would install an unsigned file, which Ansible refuses.
+                // By default dnf would install an unsigned package, which Ansible refuses.
+                ("--setopt=gpgcheck=true", !self.disable_gpg_check),
                 ("--setopt=localpkg_gpgcheck=true", !self.disable_gpg_check),
                 (
                     "--setopt=sslverify=false",
@@ -272,18 +294,11 @@ impl Dnf {
         let fixes = flags(&[("--security", self.security), ("--bugfix", self.bugfix)]);
         let install = format!("install{solving}");
         let upgrade = format!("upgrade{solving}{fixes}");
-        let commands = match self.state {
-            _ if self.autoremove && listed(&self.name).next().is_none() => {
-                return vec![("autoremove".into(), Vec::new())];
-            }
-            Some(State::Latest) if listed(&self.name).eq(["*"]) => {
+        let mut commands = match self.state() {
+            State::Latest if listed(&self.name).eq(["*"]) => {
                 return vec![(upgrade, Vec::new())];
             }
-            _ if self.update_only && !self.state.is_some_and(State::removes) => {
-                vec![(upgrade, upgradable)]
-            }
-            Some(State::Latest) => vec![(upgrade, upgradable), (install, missing)],
-            Some(state) if state.removes() => {
+            State::Absent | State::Removed => {
                 let unsure = missing
                     .into_iter()
                     .filter(|spec| spec.contains(['@', '*', '?', ' ']));
@@ -292,12 +307,15 @@ impl Dnf {
                     installed.into_iter().chain(unsure).collect(),
                 )]
             }
-            _ => vec![(install, missing)],
+            _ if self.update_only => vec![(upgrade, upgradable)],
+            State::Latest => vec![(upgrade, upgradable), (install, missing)],
+            State::Present | State::Installed => vec![(install, missing)],
         };
+        commands.retain(|(_, specs)| !specs.is_empty());
+        if self.autoremove {
+            commands.push(("autoremove".to_owned(), Vec::new()));
+        }
         commands
-            .into_iter()
-            .filter(|(_, specs)| !specs.is_empty())
-            .collect()
     }
 
     async fn dry_run(&self, observer: &Observer, arguments: &str) -> Result<Vec<Row>> {
@@ -330,7 +348,19 @@ impl Module for Dnf {
             check_name("name", name)?;
         }
         let latest = self.state == Some(State::Latest);
+        let is_several =
+            |name: &str| name.contains(' ') && !name.contains('@') && !compares_versions(name);
         refuse_arguments([
+            (
+                listed(&self.name).any(is_several),
+                "name",
+                "separate packages with commas or give a list, as a space does not separate them",
+            ),
+            (
+                self.autoremove && !self.state().removes(),
+                "autoremove",
+                "`autoremove` works alone or with `state: absent`",
+            ),
             (
                 self.best.is_some() && self.nobest.is_some(),
                 "best",
@@ -347,8 +377,7 @@ impl Module for Dnf {
                 "`name: '*'` works only with `state: latest`",
             ),
             (
-                self.state.is_some_and(State::removes)
-                    && listed(&self.name).any(|name| name.ends_with(".rpm")),
+                self.state().removes() && listed(&self.name).any(|name| name.ends_with(".rpm")),
                 "name",
                 "to remove a package, give its name and not its file",
             ),
@@ -360,15 +389,21 @@ impl Module for Dnf {
         let names =
             words(listed(&self.name).filter(|name| !name.ends_with(".rpm") && !name.contains('*')));
         let patterns = words(listed(&self.name).filter(|name| name.contains(['*', '?'])));
+        // rpm cannot compare versions, and `dnf install` would upgrade a package that is new enough already.
+        let comparisons = words(listed(&self.name).filter(|name| compares_versions(name)));
+        let dnf = self.dnf();
         let refresh = self.update_cache && !observer.check_mode();
         let text = format!(
             "pv_need rpm 'this module is for the RHEL family'; r() {{ rpm{} \"$@\"; }}\n\
              for n in{names}; do if r -q --quiet \"$n\" || r -q --quiet --whatprovides \"$n\"; then pv_field installed \"$n\"; fi; done\n\
              for n in{patterns}; do [ -z \"$(r -qa \"$n\")\" ] || pv_field matched \"$n\"; done\n\
+             for n in{comparisons}; do\n\
+             case $({dnf} -q repoquery --installed --whatprovides=\"$n\" --qf pv_found) in *pv_found*) pv_field installed \"$n\";; esac\n\
+             done\n\
              pv_field versions; r -qa --qf '%{{NAME}} %{{VERSION}}-%{{RELEASE}}.%{{ARCH}}\\n'\n{}",
             option("--root", self.installroot.as_ref()),
             if refresh {
-                format!("{} -y --refresh makecache >&2 || exit", self.dnf())
+                format!("{dnf} -y --refresh makecache >&2 || exit")
             } else {
                 String::new()
             },
@@ -421,6 +456,10 @@ impl Module for Dnf {
                 if rows.iter().any(|row| row.action == "Downgrading") {
                     return Err(observed.answer.missing(observed.warnings.join("; ")));
                 }
+            }
+            // Each dry run starts from the same state, so two of them can list the same package.
+            for (_, earlier) in &observed.commands {
+                rows.retain(|row| !earlier.contains(row));
             }
             if !rows.is_empty() {
                 observed

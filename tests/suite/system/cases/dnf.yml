@@ -26,3 +26,12 @@ steps:
     shows: app-2.0
     alone: it saves time
   - {first: rpm -e loose, dnf: {use_backend: dnf4, name: loose, update_only: true}, expect: ok, alone: it saves time}
+  - first: rpm -e app; rpm -i /srv/rpms/noarch/app-1.0-1.noarch.rpm
+    dnf: {name: app >= 1.0, best: true, disable_gpg_check: true}
+    expect: ok
+    alone: it saves time
+  - first: rpm -i /srv/rpms/noarch/loose-1.0-1.noarch.rpm; dnf -y mark remove loose
+    dnf: {name: ["nothing,app"], autoremove: true}
+    says: '"Removed: loose-1.0-1.noarch"]'
+    alone: it saves time
+  - {first: sed -i /gpgcheck/d /etc/yum.repos.d/t.repo, dnf: {name: loose}, expect: failed, says: GPG keys, alone: it saves time}
