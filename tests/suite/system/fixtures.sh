@@ -51,7 +51,7 @@ case $verb in
   daemon-reload) touch /run/active/reloaded;;
   list-units) printf '%s\n' 'web.service loaded active running Web' 'gone.service not-found inactive dead gone.service';;
   list-unit-files) [ -n "$unit" ] && [ "$unit" != service ] && exec real-systemctl --root / "$@"
-    printf '%s\n' 'web.service enabled enabled' 'getty@.service enabled enabled';;
+    printf '%s\n' 'web.service enabled enabled' 'getty@.service enabled enabled' 'www.service alias -';;
   *) exec real-systemctl --root / "$@";;
 esac
 END

@@ -90,6 +90,15 @@ impl Apk {
         format!("apk --wait 300{own}{only}")
     }
 
+    /// What must be installed for `spec` to count. A removal that names a version leaves the other versions alone.
+    fn sought<'a>(&self, spec: &'a str) -> &'a str {
+        if self.state.is_some_and(State::removes) {
+            spec
+        } else {
+            bare(spec)
+        }
+    }
+
     /// The arguments of apk, and the specs that it would newly list as wanted.
     fn candidate(&self, answer: &Answer) -> Option<(String, Vec<&str>)> {
         let world = answer.get("world");
@@ -97,7 +106,7 @@ impl Apk {
             answer
                 .fields
                 .all("installed")
-                .any(|name| name == bare(spec).as_bytes())
+                .any(|name| name == self.sought(spec).as_bytes())
         };
         let wanted = |spec: &str| {
             world
@@ -154,7 +163,7 @@ impl Module for Apk {
             "pv_need apk 'this module is for Alpine'; pv_field world; cat {}\n\
              for n in{}; do ! apk info -e \"$n\" >/dev/null || pv_field installed \"$n\"; done",
             quote(self.world.as_deref().unwrap_or("/etc/apk/world")),
-            words(listed(&self.name).map(bare)),
+            words(listed(&self.name).map(|spec| self.sought(spec))),
         );
         let answer = query(observer, &text).await?;
         let Some((arguments, unlisted)) = self.candidate(&answer) else {
@@ -200,21 +209,17 @@ impl Module for Apk {
             Observed::Fresh(_, None) => {
                 let only_updates =
                     self.update_cache && !self.upgrade && listed(&self.name).next().is_none();
-                Report::new()
+                PlannedSteps::default()
+                    .summary()
                     .with("packages", Vec::<String>::new())
                     .changed(only_updates)
                     .into()
             }
             Observed::Fresh(answer, Some((arguments, diffs))) => {
-                let report = Report::new().with(
-                    "packages",
-                    diffs
-                        .iter()
-                        .map(|diff| diff.key.as_str())
-                        .collect::<Vec<_>>(),
-                );
+                let packages: Vec<_> = diffs.iter().map(|diff| diff.key.clone()).collect();
                 let mut work = PlannedSteps::default();
                 work.add(run(&answer, &arguments, &arguments), diffs);
+                let report = work.summary().with("packages", packages);
                 work.change(report)
                     .finish(|report, done| Ok(with_output(report, &done)))
                     .into()

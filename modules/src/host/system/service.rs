@@ -3,8 +3,8 @@ use pvbook_remote::quote;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::systemd::Systemd;
-use crate::arguments::refuse_arguments;
+use super::systemd::{State, Systemd};
+use crate::arguments::{refuse_arguments, unless_empty};
 use crate::host::admin::{Answer, PlannedSteps, check_file_name, query, script, transition, words};
 use crate::host::facts::SERVICE_MANAGER;
 use crate::host::files::split;
@@ -47,14 +47,67 @@ struct Service {
     #[schemars(extend("x-aliases" = ["args"]))]
     arguments: Option<String>,
     /// The service is running if a process's command line holds this. Not for systemd.
+    #[serde(default, deserialize_with = "unless_empty")]
     pattern: Option<String>,
-    /// Restart by stopping, waiting this many seconds, and starting. Not for systemd.
+    /// Under System V init, the seconds between the stop and the start of a restart. The default is 1.
     sleep: Option<u32>,
     /// OpenRC's runlevel for `enabled`. The default is `default`.
     runlevel: Option<String>,
 }
 
+/// The exit status of OpenRC's `status` for a service whose daemon has died.
+const CRASHED: &str = "32";
+
 impl Service {
+    fn is_running(&self, answer: &Answer) -> bool {
+        if answer.get("exit") != "0" {
+            return false;
+        }
+        // Some init scripts always exit with 0, and tell the state in a line of text.
+        let said = answer.get("said").to_lowercase();
+        let said = said.replace(&self.name().to_lowercase(), "");
+        let signs = [
+            "stop",
+            "not run",
+            "inactive",
+            "is dead",
+            "dead but",
+            "could not access pid",
+        ];
+        said.contains('\n') || !signs.iter().any(|sign| said.contains(sign))
+    }
+
+    /// Shell text that starts, stops, restarts or reloads the service.
+    fn control(&self, verb: &str, answer: &Answer) -> Result<String> {
+        let openrc = answer.get("init") == "openrc";
+        let more = words(split(self.arguments.as_deref().unwrap_or_default())?);
+        let run = |verb: &str| format!("ctl {verb}{more} </dev/null");
+        let command = match verb {
+            // OpenRC takes a crashed service for a started one, until it is zapped.
+            "start" if openrc && answer.get("exit") == CRASHED => {
+                format!("ctl zap </dev/null; {}", run("start"))
+            }
+            "restart" if !openrc => format!(
+                "{} || {}\nsleep {}; {}",
+                run("stop"),
+                if self.is_running(answer) {
+                    "exit"
+                } else {
+                    "true"
+                },
+                self.sleep.unwrap_or(1),
+                run("start")
+            ),
+            _ => run(verb),
+        };
+        // `service` gives the daemon a clean environment.
+        let tool = if openrc { "rc-service" } else { "service" };
+        Ok(format!(
+            "n={}; ctl() {{ if pv_has {tool}; then {tool} \"$n\" \"$@\"; else \"/etc/init.d/$n\" \"$@\"; fi; }}\n{command}",
+            quote(self.name())
+        ))
+    }
+
     fn name(&self) -> &str {
         self.unit.name.as_deref().unwrap_or_default()
     }
@@ -126,14 +179,15 @@ impl Module for Service {
                 "case $(cat /proc/[0-9]*/cmdline 2>/dev/null | tr '\\0' ' ') in *{}*) ;; *) false;; esac",
                 quote(pattern)
             ),
-            None => "\"/etc/init.d/$n\" status >/dev/null 2>&1 </dev/null".to_owned(),
+            None => "\"/etc/init.d/$n\" status 2>/dev/null </dev/null".to_owned(),
         };
         let text = format!(
             "{choose}\npv_field init $pv_init; n={}\n\
              if [ $pv_init = systemd ]; then\n{}\
              elif [ -x \"/etc/init.d/$n\" ]; then\n\
-             pv_field found; if {running}; then pv_field running; fi\n\
-             for f in /etc/runlevels/{}/\"$n\" /etc/rc[2-5].d/S??\"$n\"; do [ ! -L \"$f\" ] || pv_field boots; done\n\
+             pv_field found; pv_field said; {running}; pv_field exit $?\n\
+             if [ $pv_init = openrc ]; then set -- /etc/runlevels/{}/\"$n\"; else set -- /etc/rc?.d/S??\"$n\"; fi\n\
+             [ ! -L \"$1\" ] || pv_field boots\n\
              fi",
             quote(self.name()),
             self.unit.probe(),
@@ -168,6 +222,9 @@ impl Module for Service {
         if self.runlevel.is_some() && init != "openrc" {
             report = report.warn("`runlevel` has no effect under System V init");
         }
+        if self.sleep.is_some() && init == "openrc" {
+            report = report.warn("`sleep` has no effect under OpenRC");
+        }
         if let Some(enable) = self.unit.enabled {
             if enable != answer.has("boots") {
                 let label = format!("{} {name}", if enable { "enable" } else { "disable" });
@@ -184,30 +241,11 @@ impl Module for Service {
             report = report.with("enabled", enable);
         }
         if let Some(state) = self.unit.state {
-            if let Some(verb) = state.verb(answer.has("running")) {
-                let more = words(split(self.arguments.as_deref().unwrap_or_default())?);
-                // `service` gives the daemon a clean environment.
-                let tool = if init == "openrc" {
-                    "rc-service"
-                } else {
-                    "service"
-                };
-                let run = |verb: &str| format!("ctl {verb}{more} </dev/null");
-                let command = match self.sleep {
-                    Some(seconds) if verb == "restart" => {
-                        format!("{} && sleep {seconds} && {}", run("stop"), run("start"))
-                    }
-                    _ => run(verb),
-                };
-                let text = format!(
-                    "n={}; ctl() {{ if pv_has {tool}; then {tool} \"$n\" \"$@\"; else \"/etc/init.d/$n\" \"$@\"; fi; }}\n{command}",
-                    quote(name)
-                );
-                let before = if answer.has("running") {
-                    "started"
-                } else {
-                    "stopped"
-                };
+            let running = self.is_running(&answer);
+            // A script that has no `status` seems stopped while its daemon runs, and must be restarted all the same.
+            if let Some(verb) = state.verb(running || state == State::Restarted) {
+                let text = self.control(verb, &answer)?;
+                let before = if running { "started" } else { "stopped" };
                 let step = answer
                     .step("services", format!("{verb} {name}"), script(&text))
                     .action();

@@ -56,7 +56,8 @@ impl Module for Timezone {
         let text = format!(
             "z=/usr/share/zoneinfo/{}\n\
              [ \"$(head -c 4 \"$z\" 2>/dev/null)\" != TZif ] || pv_field known\n\
-             pv_field zone; readlink /etc/localtime\n\
+             pv_field zone; [ ! -e /etc/localtime ] || readlink /etc/localtime\n\
+             ! pv_has setup-timezone || pv_field alpine\n\
              [ -L /etc/localtime ] || [ \"$(cksum <\"$z\")\" != \"$(cksum </etc/localtime)\" ] || pv_field copied\n\
              ! grep -qs LOCAL /etc/adjtime || pv_field local\n\
              if [ -d /run/systemd/system ] && timedatectl status >/dev/null 2>&1; then pv_field systemd; fi",
@@ -83,6 +84,9 @@ impl Module for Timezone {
             if current != name && !answer.has("copied") {
                 let command = if answer.has("systemd") {
                     format!("timedatectl set-timezone {}", quote(name))
+                } else if answer.has("alpine") {
+                    // It copies the zone, which thus outlives the tzdata package.
+                    format!("setup-timezone -z {}", quote(name))
                 } else {
                     format!("ln -sfn /usr/share/zoneinfo/{} /etc/localtime", quote(name))
                 };

@@ -17,10 +17,14 @@ prepare: |
     *) exit 9;;
   esac
   END
-  echo 'case $1 in status) [ -e /run/web.pid ];; start) touch /run/web.pid;; esac' | program /etc/init.d/web
+  echo 'case $1 in status) [ ! -e /run/crashed ] || exit 32; [ -e /run/web.pid ];; zap) rm /run/crashed;; start) touch /run/web.pid;; esac' | program /etc/init.d/web
   echo 'echo "rc-service $*" >>/run/calls; "/etc/init.d/$1" "$2"' | program /usr/sbin/rc-service
   echo 'case $1 in add) ln -s "/etc/init.d/$2" "/etc/runlevels/$3";; show) echo "   web | default";; esac' | program /usr/sbin/rc-update
   echo 'echo " web      [  started  ]"' | program /usr/sbin/rc-status
+  program /usr/sbin/setup-timezone <<'END'
+  echo "setup-timezone $*" >>/run/calls
+  install -D "/usr/share/zoneinfo/$2" "/etc/zoneinfo/$2"; ln -sf "/etc/zoneinfo/$2" /etc/localtime
+  END
   mv /usr/sbin/useradd /usr/sbin/real-useradd; rm /usr/sbin/usermod /usr/sbin/groupmod
   echo 'echo "adduser $*" >>/run/calls; for n; do :; done; real-useradd -m -s /bin/ash $n' | program /usr/sbin/adduser
   echo 'echo "addgroup $*" >>/run/calls; case $1 in -g) groupadd -g $2 $3;; *) gpasswd -a $1 $2;; esac' | program /usr/sbin/addgroup
@@ -31,10 +35,14 @@ steps:
   - {apk: {name: curl, state: latest}, alone: *why}
   - {apk: {name: nothing}, expect: failed, says: no such package, alone: *why}
   - {apk: {name: libcurl, state: absent}, expect: failed, says: not removed due to, alone: *why}
-  - {apk: {name: [curl, nothing], state: absent}, alone: *why}
+  - {apk: {name: curl=7.0-r0, state: absent}, expect: ok, alone: *why}
+  - {apk: {name: [curl, nothing], state: absent}, says: '"msg":"changed: curl"', alone: *why}
   - {package_facts: {}, expect: ok, says: '"name":"ca-certificates","version":"20241121","release":"r1"', alone: *why}
   - {service: {name: web, state: started, enabled: true}, shows: rc-service web start, alone: *why}
-  - {service_facts: {}, expect: ok, says: '"state":"started","status":"enabled"', alone: *why}
+  - {first: touch /run/crashed, service: {name: web, state: started}, shows: "web zap\nrc-service web start", alone: *why}
+  - {service: {name: web, state: restarted, sleep: 1}, expect: once, shows: web restart, notes: "`sleep` has no effect", alone: *why}
+  - {service_facts: {}, expect: ok, says: '"state":"started","status":"enabled","runlevels":["default"]', alone: *why}
+  - {first: ln -sf /etc/zoneinfo/Japan /etc/localtime, timezone: {name: Japan}, shows: setup-timezone -z Japan, alone: *why}
   - {group: {name: crew, gid: 4100}, shows: addgroup -g 4100 crew, alone: *why}
   - {group: {name: crew, gid: 4101}, shows: "crew:x:4101:", alone: *why}
   - {user: {name: ann, shell: /bin/ash, groups: crew}, shows: "adduser -D -s /bin/ash ann\naddgroup ann crew", alone: *why}

@@ -37,6 +37,7 @@ steps:
     notes: '"failed":true'
   - {first: "echo [Service] >/lib/systemd/system/empty.service", systemd: {name: empty, state: stopped}, expect: failed, says: BadUnitSetting}
   - {systemd: {name: broken, state: started}, expect: failed, says: cannot bind port 80}
+  - {systemd: {name: broken, state: restarted}, expect: failed, says: '"stdout_lines":[', alone: it saves time}
   - {service: {name: web, state: started}, alone: Ansible picks the init system by the name of process 1}
   - first: printf '[Service]\nExecStart=/bin/true\n' >/lib/systemd/system/fixed.service
     systemd: {name: fixed, enabled: false}
@@ -47,6 +48,7 @@ steps:
     systemd: {name: www, enabled: true}
     shows: multi-user.target.wants/web.service
     alone: Ansible reports a change every time
+  - {service_facts: {}, expect: ok, says: '"name":"www.service","state":"active"', alone: it follows a step that Ansible did not take}
   - first: mkdir -p /run/systemd/system; ln -s /dev/null /run/systemd/system/web.service
     systemd: {name: web, masked: true}
     shows: /etc/systemd/system/web.service /dev/null
@@ -55,6 +57,19 @@ steps:
     service: {name: old, state: started, enabled: true, arguments: "'a b'"}
     shows: S01old
     alone: it follows a step that Ansible did not take
+  - {service: {name: old, state: stopped, pattern: no such daemon}, expect: ok, alone: as above}
   - {service: {name: old, state: restarted, sleep: 0}, expect: once, shows: "old stop\nold start\n", alone: as above}
   - {service: {name: old, state: stopped, enabled: false}, shows: K01old, alone: as above}
   - {service: {name: old, enabled: false, runlevel: boot}, expect: ok, notes: "`runlevel` has no effect", alone: as above}
+  - {service: {name: old, state: stopped, pattern: ""}, expect: ok, alone: as above}
+  - {service: {name: old, state: restarted, sleep: 0}, first: ": >/run/calls", expect: once, shows: "old stop\nold start\n", alone: as above}
+  - {first: ln -s ../init.d/old /etc/rcS.d/S01old, service: {name: old, enabled: true}, expect: ok, alone: as above}
+  - first: printf '#!/bin/sh\necho old is not running\n' >/etc/init.d/old
+    service: {name: old, state: stopped}
+    expect: ok
+    alone: as above
+  - first: printf '#!/bin/sh\necho old 0:off 1:off 2:on 3:on 4:on 5:on 6:off\n' >/sbin/chkconfig; chmod 755 /sbin/chkconfig
+    service_facts: {}
+    expect: ok
+    says: '"name":"old","state":"running","status":"enabled"'
+    alone: as above
