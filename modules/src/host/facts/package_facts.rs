@@ -47,7 +47,7 @@ struct PackageFacts {
     strategy: Strategy,
 }
 
-const READERS: &str = r#"from_apt() { dpkg-query -W -f 'apt\t${Package}\t${Version}\t${Architecture}\t${Section}\t${db:Status-Status}\n'; }
+const READERS: &str = r#"from_apt() { dpkg-query -W -f 'apt\t'"$(dpkg --print-architecture)"'\t${Package}\t${Version}\t${Architecture}\t${Section}\t${db:Status-Status}\n'; }
 from_rpm() { rpm -qa --qf 'rpm\t%{NAME}\t%{VERSION}\t%{ARCH}\t%{RELEASE}\t%{EPOCH}\n'; }
 from_apk() { apk info -v | awk '{ print "apk\t" $0 }'; }
 case $pv_manager in apt|apk) own=$pv_manager;; *) own=rpm;; esac
@@ -56,7 +56,12 @@ case $pv_manager in apt|apk) own=$pv_manager;; *) own=rpm;; esac
 fn package(line: &str) -> Option<Json> {
     Some(match line.split('\t').collect::<Vec<_>>()[..] {
         ["apt", .., "config-files" | "not-installed"] => return None,
-        ["apt", name, version, arch, category, _] => {
+        ["apt", native, name, version, arch, category, _] => {
+            let name = if arch == native || arch == "all" {
+                name.to_owned()
+            } else {
+                format!("{name}:{arch}")
+            };
             json!({"name": name, "version": version, "arch": arch, "category": category, "source": "apt"})
         }
         ["rpm", name, version, arch, release, epoch] => json!({

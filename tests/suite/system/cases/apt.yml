@@ -76,3 +76,8 @@ steps:
     apt: {name: late}
     shows: late 127
     alone: the policy that a power cut left is ours
+  - first: "printf '\\nPackage: alien\\nStatus: install ok installed\\nArchitecture: m68k\\nVersion: 1\\n' >>/var/lib/dpkg/status"
+    package_facts: {}
+    expect: ok
+    says: '"alien:m68k":[{"name":"alien:m68k"'
+    alone: it saves time
