@@ -128,8 +128,9 @@ struct Ufw {
 const TUPLE: &str = "### tuple ### ";
 
 /// Reports the rules from ufw's files, as `ufw status` lists none while the firewall is disabled.
-const RULES: &str = "pv_field IPv4; grep '^### tuple' /etc/ufw/user.rules
-pv_field IPv6; grep '^### tuple' /etc/ufw/user6.rules";
+/// Some builds of ufw keep those files outside `/etc`.
+const RULES: &str = "pv_rules() { grep -hs '^### tuple' /lib/ufw/$1 /etc/ufw/$1 /var/lib/ufw/$1; }
+pv_field IPv4; pv_rules user.rules; pv_field IPv6; pv_rules user6.rules";
 
 /// A choice as the task spelt it.
 fn word(choice: impl Serialize) -> String {

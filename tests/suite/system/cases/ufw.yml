@@ -1,6 +1,6 @@
 prepare: ""
 snapshot: |
-  grep -h '^### tuple' /etc/ufw/user.rules /etc/ufw/user6.rules
+  grep -hs '^### tuple' /etc/ufw/user.rules /var/lib/ufw/user.rules /etc/ufw/user6.rules
   grep -hE '^(DEFAULT_.*_POLICY|LOGLEVEL|ENABLED)' /etc/default/ufw /etc/ufw/ufw.conf
 steps:
   - {ufw: {rule: allow, port: "22", proto: tcp, comment: "it's ssh"}, expect: failed, alone: ufw's own refusal}
@@ -19,3 +19,9 @@ steps:
     alone: Ansible appends the rule while the firewall is disabled
   - {ufw: {rule: reject, src: 198.51.100.1, insert: 1}, expect: ok, notes: stays behind one, alone: the warning is ours}
   - {ufw: {logging: "off", comment: x}, expect: ok, notes: "`comment` has no effect", alone: the warning is ours}
+  - first: |
+      mkdir -p /var/lib/ufw; mv /etc/ufw/user.rules /var/lib/ufw
+      sed -i "s|'ufw/user.rules'|'/var/lib/ufw/user.rules'|" /usr/lib/python3/dist-packages/ufw/backend_iptables.py
+    ufw: {rule: deny, src: 198.51.100.3, insert: 2}
+    shows: "any 198.51.100.3 in\n### tuple ### reject"
+    alone: it follows a step that Ansible did not take
