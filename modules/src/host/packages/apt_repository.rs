@@ -83,8 +83,8 @@ fn slug(text: &str) -> String {
         .join("_")
 }
 
-/// The address in a source, without its scheme and credentials.
-fn place(source: &str) -> &str {
+/// The address in a source, without its scheme and credentials. Of a scheme such as `tor+https`, `tor+` stays.
+fn place(source: &str) -> String {
     let after_options = if source.contains(" [") {
         source.split_once("] ")
     } else {
@@ -94,8 +94,15 @@ fn place(source: &str) -> &str {
     let address = rest
         .and_then(|(_, rest)| rest.split(' ').next())
         .unwrap_or(source);
-    let address = address.split_once("://").map_or(address, |(_, rest)| rest);
-    address.split_once('@').map_or(address, |(_, rest)| rest)
+    if let Some((_, rest)) = address.split_once('@') {
+        return rest.to_owned();
+    }
+    match address.split_once("://") {
+        Some((scheme, rest)) => {
+            format!("{}{rest}", scheme.trim_end_matches(char::is_alphanumeric))
+        }
+        None => address.to_owned(),
+    }
 }
 
 impl Repository {
@@ -182,7 +189,7 @@ impl Module for Repository {
                 (source, slug(&format!("{} {codename}", self.repo)))
             }
             None => parse(&self.repo)
-                .map(|(_, source)| (source.clone(), slug(place(&source))))
+                .map(|(_, source)| (source.clone(), slug(&place(&source))))
                 .unwrap_or_default(),
         };
         let own = format!(
@@ -252,7 +259,8 @@ impl Module for Repository {
         let access = |file: &File| {
             let mode = match &self.mode {
                 None if !file.exists() => Some(Mode::Bits(0o644)),
-                given => given.clone(),
+                given if file.path == own && self.state.wanted() => given.clone(),
+                _ => None,
             };
             Access {
                 mode,

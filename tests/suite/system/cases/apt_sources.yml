@@ -14,7 +14,7 @@ prepare: |
   END
   gpg --dearmor </srv/key.asc >/srv/key.gpg
 snapshot: |
-  cd /etc/apt; grep -r . sources.list sources.list.d | sort -s -t: -k1,1; stat -c '%n %a' sources.list.d/* keyrings/*
+  cd /etc/apt; grep -r . sources.list sources.list.d | sort -s -t: -k1,1; stat -c '%n %a' sources.list sources.list.d/* keyrings/*
   cat keyrings/*.asc 2>/dev/null; cksum sources.list.d/latin.list 2>/dev/null; ls /var/lib/apt/lists | grep Packages
   for ring in trusted.gpg trusted.gpg.d/* /srv/ring.*[cg]; do gpg --show-keys --with-colons $ring 2>/dev/null; done | grep ^fpr
 fields: [repo, sources_added, sources_removed, dest, key_filename, id, fp, short_id, before]
@@ -26,6 +26,9 @@ steps:
   - {apt_repository: {repo: "deb-src https://deb.example.com/a stable main", state: absent, update_cache: false}}
   - {apt_repository: {repo: "deb file:/srv/none ./", update_cache_retries: 1}, expect: failed, alone: it saves time}
   - {apt_repository: {repo: "deb [trusted=yes] file:/srv/off ./", update_cache: false}, shows: "sources.list:deb [trusted"}
+  - {apt_repository: {repo: "deb [trusted=yes] file:/srv/off ./", state: absent, mode: "0600", update_cache: false}, shows: sources.list 644}
+  - {apt_repository: {repo: "deb mirror+file:///srv/list ./", update_cache: false}, shows: /mirror_srv_list.list}
+  - {apt_repository: {repo: "deb mirror+file:///srv/list ./", state: absent, update_cache: false}}
   - deb822_repository:
       {name: My_Repo 2, uris: "https://deb.example.com", suites: [a, b], components: main, architectures: amd64,
        types: [deb, deb-src], enabled: false, by_hash: true, date_max_future: 5, inrelease_path: x, signed_by: "file:///srv/key.asc"}
