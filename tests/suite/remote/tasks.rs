@@ -128,6 +128,9 @@ fn a_job_runs_beside_later_tasks_and_is_stopped_at_its_limit() {
         name: early, async_status: {jid: "{{ job.ansible_job_id }}"}
         file: {path: HERE/go, state: touch}
         name: late, async_status: {jid: "{{ job.ansible_job_id }}"}, register: s, until: s.finished, retries: 200, delay: 0.1
+        name: cleanup, async_status: {jid: "{{ job.ansible_job_id }}", mode: cleanup}
+        command: {cmd: "false", creates: HERE/go}, async: 200, poll: 0, register: job
+        name: needless, async_status: {jid: "{{ job.ansible_job_id }}"}, register: s, until: s.finished, retries: 200, delay: 0.1
         async_status: {jid: "{{ job.ansible_job_id }}", mode: cleanup}
         name: slow, command: sleep 600, async: 1, poll: 1, ignore_errors: true
     "#;
@@ -135,6 +138,8 @@ fn a_job_runs_beside_later_tasks_and_is_stopped_at_its_limit() {
     let ran = project.json(RUN).success();
     assert_eq!(ran.task("box", "early").result["finished"], false);
     assert_eq!(ran.task("box", "late").result["stdout"], "went");
+    assert_eq!(ran.task("box", "cleanup").result["stdout"], "");
+    assert_eq!(ran.task("box", "needless").result["changed"], false);
     assert!(
         ran.task("box", "slow").result["msg"]
             .as_str()

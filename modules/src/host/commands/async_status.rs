@@ -3,6 +3,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::job::{JobDirectory, Progress};
+use crate::host::files::with_streams;
 
 pub(super) static SPEC: Spec = Spec::host::<AsyncStatus>("async_status")
     .example("- async_status:\n    jid: '{{ started.ansible_job_id }}'\n  register: job\n  until: job.finished\n  retries: 60\n")
@@ -36,14 +37,16 @@ impl Module for AsyncStatus {
     }
 
     fn plan(&self, (handle, progress): Self::Observed) -> Result<Plan> {
+        let no_output = with_streams(Report::new(), "", "");
         Ok(match (progress, self.mode) {
             (Progress::Missing, _) => handle
-                .describe(Report::new(), true)
+                .describe(no_output, true)
                 .fail("could not find job")
                 .into(),
             (_, Mode::Cleanup) => handle.erase(
-                Report::new()
-                    .with("ansible_job_id", &*self.jid)
+                handle
+                    .describe(no_output, false)
+                    .with("started", false)
                     .with("erased", &*handle.path),
             ),
             (Progress::Running(report) | Progress::Finished(report), Mode::Status) => report.into(),

@@ -77,6 +77,7 @@ struct Stored {
     version: u32,
     account: ResultFormat,
     limit: u32,
+    skipped: Option<SkipReason>,
 }
 
 /// A job's place on the target.
@@ -155,11 +156,11 @@ impl JobDirectory {
             stdout,
             stderr,
         };
-        let mut report = stored.account.report(
-            &output,
-            &time(&fields.line("start").unwrap_or_default()),
-            &time(end),
-        );
+        let start = time(&fields.line("start").unwrap_or_default());
+        let mut report = match &stored.skipped {
+            Some(skip_reason) => stored.account.skipped(skip_reason),
+            None => stored.account.report(&output, &start, &time(end)),
+        };
         if status == "timeout" {
             report = report.fail(format!(
                 "async task did not complete within the requested time - {}s",
@@ -197,7 +198,7 @@ impl Job {
         }
     }
 
-    fn launch(&self, handle: &JobDirectory, run: &Run) -> Script {
+    fn launch(&self, handle: &JobDirectory, run: &Run, skipped: Option<SkipReason>) -> Script {
         // The job leads its own process group, so `kill 0` ends it and nothing else.
         let job = format!(
             "unset PVBOOK_JOB\n\
@@ -214,6 +215,7 @@ impl Job {
             version: VERSION,
             account: run.result_format.clone(),
             limit: self.limit,
+            skipped,
         };
         Script::new(format!(
             "command -v setsid >/dev/null || {{ echo 'async needs setsid on the target' >&2; exit 1; }}\n\
@@ -254,7 +256,7 @@ impl Module for Job {
         let run = self.run()?;
         match observed {
             Observed::Unstarted(Some(skip_reason)) if self.poll > 0 => {
-                Ok(run.skipped(&skip_reason))
+                Ok(run.result_format.skipped(&skip_reason).into())
             }
             Observed::Unstarted(skip_reason) => {
                 // The task returns a job id that `async_status` must find, so a skipped command still starts a job.
@@ -266,7 +268,7 @@ impl Module for Job {
                 } else {
                     run
                 };
-                let step = Step::script(STEP, self.launch(&handle, &job)).action();
+                let step = Step::script(STEP, self.launch(&handle, &job, skip_reason)).action();
                 let mut change = Change::new(handle.describe(Report::new(), false)).step(step);
                 if self.poll == 0 {
                     change = change.finish(|report, mut done| {

@@ -35,6 +35,7 @@ pub(super) struct Guards {
 }
 
 /// The path of `creates` or `removes` that makes the task skip its command.
+#[derive(Serialize, Deserialize)]
 pub(super) struct SkipReason {
     pub path: String,
     pub exists: bool,
@@ -159,29 +160,13 @@ impl Run {
         }
     }
 
-    pub fn not_run(&self, message: String, stdout: &str) -> Report {
-        let report = Report::new()
-            .with("cmd", self.result_format.cmd.clone())
-            .with("rc", 0)
-            .with("msg", message)
-            .with("start", Json::Null)
-            .with("end", Json::Null)
-            .with("delta", Json::Null);
-        with_streams(report, stdout, "")
-    }
-
-    pub fn skipped(&self, SkipReason { path, exists }: &SkipReason) -> Plan {
-        let state = if *exists { "exists" } else { "does not exist" };
-        let message = format!("Did not run command since '{path}' {state}");
-        self.not_run(message, &format!("skipped, since {path} {state}"))
-            .into()
-    }
-
     pub fn plan(self, skip_reason: Option<SkipReason>) -> Plan {
         if let Some(skip_reason) = &skip_reason {
-            return self.skipped(skip_reason);
+            return self.result_format.skipped(skip_reason).into();
         }
-        let forecast = self.not_run("Command would have run if not in check mode".into(), "");
+        let forecast = self
+            .result_format
+            .not_run("Command would have run if not in check mode".into(), "");
         let step = Step::script("run the command", Script::new(self.text).stdin(self.input));
         let result_format = self.result_format;
         let start = ZonedDateTime::now();
@@ -200,6 +185,23 @@ impl Run {
 }
 
 impl ResultFormat {
+    fn not_run(&self, message: String, stdout: &str) -> Report {
+        let report = Report::new()
+            .with("cmd", self.cmd.clone())
+            .with("rc", 0)
+            .with("msg", message)
+            .with("start", Json::Null)
+            .with("end", Json::Null)
+            .with("delta", Json::Null);
+        with_streams(report, stdout, "")
+    }
+
+    pub fn skipped(&self, SkipReason { path, exists }: &SkipReason) -> Report {
+        let state = if *exists { "exists" } else { "does not exist" };
+        let message = format!("Did not run command since '{path}' {state}");
+        self.not_run(message, &format!("skipped, since {path} {state}"))
+    }
+
     pub fn report(&self, output: &Output, start: &ZonedDateTime, end: &ZonedDateTime) -> Report {
         let stdout = output.stdout_text();
         let stderr = output.stderr_text();
