@@ -55,3 +55,11 @@ steps:
     shows: /home/ann 750
     alone: under Ansible HOME_MODE wins
   - {user: {name: ann, umask: "0077"}, expect: ok, notes: keeps the mode 0750, alone: *why}
+  - user: {name: bob, generate_ssh_key: true, ssh_key_type: ed25519, ssh_key_file: ~ann/key}
+    shows: /home/ann/key.pub
+    alone: it follows a step that Ansible did not take
+  - first: mkdir -p /root/.ssh; ssh-keygen -q -t ed25519 -N '' -f /root/.ssh/for_bob
+    user: {name: bob, generate_ssh_key: true, ssh_key_file: ~/.ssh/for_bob}
+    expect: ok
+    says: '"ssh_key_file":"/root/.ssh/for_bob"'
+    alone: it follows a step that Ansible did not take

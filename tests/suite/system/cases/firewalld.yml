@@ -7,7 +7,7 @@ snapshot: |
 steps:
   - {firewalld: {service: https, state: enabled}, expect: failed, says: is not running}
   - {firewalld: {service: https, state: enabled, permanent: true, immediate: true, offline: true}, shows: https}
-  - {firewalld: {service: https, state: disabled, permanent: true}}
+  - {firewalld: {service: https, zone: "", state: disabled, permanent: true}, says: '"msg":"changed: '}
   - {firewalld: {zone: lab, state: present, permanent: true}}
   - {firewalld: {zone: lab, target: "%%REJECT%%", state: present, permanent: true}}
   - first: firewalld --nopid; for try in $(seq 50); do firewall-cmd --state && break; sleep 0.2; done
