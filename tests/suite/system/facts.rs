@@ -4,11 +4,13 @@ use super::root;
 use crate::support::Project;
 
 const NETWORK: &str = r#"
-hostname web1; echo '192.0.2.5 web1.example.com web1' >/etc/hosts
+hostname web1; printf '192.0.2.5 web1.example.com web1\nfd00::5 web1\n' >/etc/hosts
 printf 'nameserver 192.0.2.53\nsearch example.com\noptions ndots:2 rotate\n' >/etc/resolv.conf
 ip link add eth-a address 02:00:00:00:00:01 type veth peer name peer address 02:00:00:00:00:02
 for link in eth-a peer; do ip link set $link addrgenmode none; ip link set $link up; done
 ip addr add 192.0.2.5/24 brd + dev eth-a; ip addr add 192.0.2.6/24 dev eth-a; ip addr add 2001:db8::5/64 dev eth-a nodad
+ip addr add 198.51.100.5/24 dev eth-a label eth-a:1; ip addr add 192.0.2.7/24 dev eth-a label eth-a:2
+printf 'printf "Distributor ID:\tOwnBuild\nRelease:\t12\nCodename:\tOwnName\n"' | program /usr/bin/lsb_release
 ip route add default via 192.0.2.1; ip route add default via 2001:db8::1
 mkdir -p /etc/ansible/facts.d '/srv/my disk'; mount -t tmpfs -o size=1m /dev/fake '/srv/my disk'
 cd /etc/ansible/facts.d; echo '{"a": [1]}' >json.fact; printf '[s]\nKey = v\n' >ini.fact
@@ -28,7 +30,7 @@ const SAME: &str = "all_ipv4_addresses all_ipv6_addresses apparmor architecture 
     processor_vcpus product_name real_group_id ssh_host_key_ed25519_public swaptotal_mb system system_vendor \
     date_time/tz date_time/tz_offset user_dir user_gecos user_gid user_id user_shell user_uid userspace_bits \
     devices/sdz/holders devices/sdz/partitions devices/sdz/scheduler_mode devices/sdz/sectors devices/sdz/size \
-    python python_version service_mgr virtualization_type virtualization_role";
+    eth_a_1 eth_a_2 distribution_file_variety python python_version service_mgr virtualization_type virtualization_role";
 
 #[test]
 #[ignore = "needs root, Ansible and the system's tools"]
@@ -79,6 +81,18 @@ fn setup_names_other_distributions() {
             "NAME=\"CentOS Stream\"\nID=centos\nVERSION_ID=10",
             "CentOS RedHat 10 10 Stream",
         ),
+        (
+            "ID=centos\nVERSION=\"7 (Core)\"\nVERSION_ID=7",
+            "CentOS RedHat 7.9 7 Core",
+        ),
+        (
+            "ID=fedora\nVERSION=\"41 (Cloud Edition)\"\nVERSION_ID=41\nVERSION_CODENAME=\"\"",
+            "Fedora RedHat 41 41 ",
+        ),
+        (
+            "ID=raspbian\nVERSION_ID=11\nVERSION_CODENAME=bullseye",
+            "Debian Debian 11 11 bullseye",
+        ),
         ("ID=alpine\nVERSION_ID=3.21.0", "Alpine Alpine 3.21.0 3 NA"),
         (
             "ID=novel\nID_LIKE=\"other rhel\"\nVERSION_ID=1",
@@ -88,6 +102,7 @@ fn setup_names_other_distributions() {
     let tasks = releases.iter().flat_map(|(text, name)| {
         [
             json!({"copy": {"dest": "/etc/os-release", "content": text}}),
+            json!({"copy": {"dest": "/etc/centos-release", "content": if name.ends_with("Core") { "CentOS Linux release 7.9.2009 (Core)" } else { "" }}}),
             json!({"name": name, "setup": {"gather_subset": "min"}}),
         ]
     });
@@ -112,6 +127,44 @@ fn setup_names_other_distributions() {
                 .join(" "),
             expected
         );
+    }
+}
+
+const HARDWARE: &str = r#"
+mkdir -p /srv/data /srv/part /dev/disk/by-uuid /dev/disk/by-id
+mount -t tmpfs /dev/hidden /srv/data; mount -t tmpfs /dev/mapper/pve-data /srv/data
+mkdir /srv/data/part; mount --bind /srv/data/part /srv/part
+ln -s ../../dm-3 /dev/disk/by-uuid/c0ffee; ln -s ../../nvme0n1 /dev/disk/by-id/wwn-0x50
+mount -t tmpfs none /sys; cd /sys; mkdir -p block/dm-3/dm block/nvme0n1/device class/dmi/id class/net pci/0000:01:00.0/driver
+echo pve-data >block/dm-3/dm/name; echo 8 >block/nvme0n1/size; echo 'S4E ' >block/nvme0n1/device/serial
+echo Nutanix >class/dmi/id/sys_vendor; mkdir module module/igb; ln -s ../../../module/igb pci/0000:01:00.0/driver/module
+cd class/net; mkdir -p eno1 bond0/bonding; echo 1500 | tee eno1/mtu bond0/mtu
+ln -s ../../../pci/0000:01:00.0 eno1/device; echo '802.3ad 4' >bond0/bonding/mode
+"#;
+
+#[test]
+#[ignore = "needs root, Ansible and the system's tools"]
+fn setup_describes_a_servers_disks_and_cards() {
+    let play = "
+    - hosts: box
+      gather_subset: ['!min', network, hardware, virtual]
+      vars:
+        data: \"{{ ansible_mounts | selectattr('mount', 'eq', '/srv/data') | list }}\"
+        part: \"{{ ansible_mounts | selectattr('mount', 'eq', '/srv/part') | first }}\"
+      tasks:
+        - assert:
+            that:
+              - data | map(attribute='uuid') | list == ['c0ffee']
+              - part.options.endswith(',bind') and 'bind' not in data[0].options
+              - ansible_devices.nvme0n1.serial == 'S4E' and ansible_devices.nvme0n1.wwn == '0x50'
+              - ansible_eno1.module == 'igb' and ansible_eno1.pciid == '0000:01:00.0'
+              - ansible_bond0.mode == '802.3ad' and ansible_bond0.module is undefined
+              - \"'kvm' in ansible_virtualization_tech_guest\"
+              - ansible_kernel is defined and ansible_distribution is defined and ansible_dns is undefined
+    ";
+    let project = root::project(HARDWARE).with("site.yml", play);
+    for busybox in [false, true] {
+        root::pvbook(&project, "site.yml", busybox);
     }
 }
 

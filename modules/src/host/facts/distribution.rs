@@ -1,9 +1,9 @@
 //! Which distribution it is, and what manages its packages and services.
 
-use pvbook_converge::Json;
+use pvbook_converge::{Json, Map};
 use serde_json::json;
 
-use super::raw::{Collector, RawFacts, entries};
+use super::raw::{Collector, RawFacts, after, entries, pairs};
 
 /// Sets `$pv_manager`. The distribution's own comes first, as Debian can have dnf, and Fedora apt.
 pub(crate) const PACKAGE_MANAGER: &str = r#"pv_manager=unknown
@@ -32,15 +32,15 @@ pub(super) const COLLECTORS: &[Collector] = &[
             "os_family",
         ],
         minimal: true,
-        files: "/etc/os-release /usr/lib/os-release /etc/debian_version",
+        files: "/etc/os-release /usr/lib/os-release /etc/debian_version /etc/centos-release",
         script: "",
         read: distribution,
     },
     Collector {
         names: &["lsb"],
         minimal: true,
-        files: "/etc/os-release /usr/lib/os-release /etc/lsb-release",
-        script: "! pv_has lsb_release || pv_field lsb",
+        files: "/etc/lsb-release",
+        script: "pv_field lsb; lsb_release -a </dev/null",
         read: lsb,
     },
     Collector {
@@ -79,13 +79,25 @@ const NAMES: &[(&str, &str, &str)] = &[
     ("opensuse-tumbleweed", "openSUSE Tumbleweed", "Suse"),
 ];
 
-fn release<'a>(raw: &'a RawFacts, name: &str) -> Option<&'a str> {
-    let path = if raw.file("/etc/os-release").is_some() {
+fn release_file(raw: &RawFacts) -> &'static str {
+    if raw.file("/etc/os-release").is_some() {
         "/etc/os-release"
     } else {
         "/usr/lib/os-release"
-    };
-    raw.setting(path, name)
+    }
+}
+
+fn release<'a>(raw: &'a RawFacts, name: &str) -> Option<&'a str> {
+    raw.setting(release_file(raw), name)
+}
+
+/// `7.9` from `CentOS Linux release 7.9.2009 (Core)`.
+fn centos_version(raw: &RawFacts) -> Option<&str> {
+    let version = after(raw.file("/etc/centos-release")?, "release")?;
+    match version.match_indices('.').nth(1) {
+        Some((end, _)) => version.get(..end),
+        None => Some(version),
+    }
 }
 
 fn capitalised(word: &str) -> String {
@@ -111,26 +123,41 @@ fn distribution(raw: &RawFacts) -> Json {
         .chain(relatives)
         .find_map(known)
         .map_or(&*name, |(.., family)| family);
-    // Debian's os-release leaves out the point release.
+    // On Debian and CentOS, os-release leaves out the point release.
     let point = raw
         .file("/etc/debian_version")
         .filter(|text| text.starts_with(|c: char| c.is_ascii_digit()));
     let point = point.filter(|_| name == "Debian");
-    let version = point.or(release(raw, "VERSION_ID")).unwrap_or("NA");
+    let precise = match id {
+        "debian" => point,
+        "centos" => centos_version(raw),
+        _ => None,
+    };
+    let version = precise.or(release(raw, "VERSION_ID")).unwrap_or("NA");
     let bracketed =
         release(raw, "VERSION").and_then(|text| text.split_once('(')?.1.strip_suffix(')'));
-    let codename = if release(raw, "NAME") == Some("CentOS Stream") {
+    let is_stream = release(raw, "NAME") == Some("CentOS Stream");
+    let codename = if is_stream {
         "Stream"
+    } else if raw.text(release_file(raw)).contains("VERSION_CODENAME=") {
+        // Fedora's is empty, and what it has in brackets is the edition.
+        release(raw, "VERSION_CODENAME").unwrap_or_default()
     } else {
-        release(raw, "VERSION_CODENAME")
-            .or(bracketed)
-            .unwrap_or("NA")
+        bracketed.unwrap_or("NA")
+    };
+    let variety = if is_stream || matches!(id, "ol" | "amzn") {
+        &name
+    } else if family == "Suse" {
+        "SUSE"
+    } else {
+        family
     };
     let mut facts = entries(json!({
         "distribution": name,
         "distribution_version": version,
         "distribution_major_version": major(version),
         "distribution_release": codename,
+        "distribution_file_variety": variety,
         "os_family": family,
     }));
     if let Some(minor) = point.and_then(|point| point.split('.').nth(1)) {
@@ -140,20 +167,24 @@ fn distribution(raw: &RawFacts) -> Json {
 }
 
 fn lsb(raw: &RawFacts) -> Json {
-    let tool = raw.answer.has("lsb");
-    let field = |name, fallback| {
-        raw.setting("/etc/lsb-release", name)
-            .or(release(raw, fallback).filter(|_| tool))
-    };
-    let Some(id) = field("DISTRIB_ID", "ID") else {
-        return json!({"lsb": {}});
-    };
-    let version = field("DISTRIB_RELEASE", "VERSION_ID").unwrap_or("n/a");
-    json!({"lsb": {
-        "id": capitalised(id),
-        "release": version,
-        "major_release": major(version),
-        "codename": field("DISTRIB_CODENAME", "VERSION_CODENAME").unwrap_or("n/a"),
-        "description": field("DISTRIB_DESCRIPTION", "PRETTY_NAME").unwrap_or_default(),
-    }})
+    let printed = raw.answer.get("lsb");
+    let names = [
+        ("id", "Distributor ID", "DISTRIB_ID"),
+        ("description", "Description", "DISTRIB_DESCRIPTION"),
+        ("release", "Release", "DISTRIB_RELEASE"),
+        ("codename", "Codename", "DISTRIB_CODENAME"),
+    ];
+    let mut lsb = Map::new();
+    for (fact, label, variable) in names {
+        let from_tool = pairs(&printed).find(|(key, _)| *key == label);
+        let from_tool = from_tool.map(|(_, value)| value.trim_matches('"'));
+        let Some(value) = from_tool.or(raw.setting("/etc/lsb-release", variable)) else {
+            continue;
+        };
+        lsb.insert(fact.into(), value.into());
+        if fact == "release" {
+            lsb.insert("major_release".into(), major(value).into());
+        }
+    }
+    json!({"lsb": lsb})
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use pvbook_converge::{Json, Map};
 use serde_json::json;
 
-use super::raw::{Collector, RawFacts, entries};
+use super::raw::{Collector, RawFacts, entries, pairs};
 use crate::host::files::fstab::unescape;
 
 pub(super) const COLLECTORS: &[Collector] = &[
@@ -25,7 +25,8 @@ pub(super) const COLLECTORS: &[Collector] = &[
                 /sys/block/*/device/model /sys/block/*/device/vendor /sys/block/*/serial \
                 /sys/block/*/*/start /sys/block/*/*[0-9]/size /sys/block/*/queue/scheduler \
                 /sys/block/*/device/sas_address /sys/block/*/device/sas_device_handle \
-                /sys/block/*/slaves/*/dev /sys/block/*/dm/name",
+                /sys/block/*/slaves/*/dev /sys/block/*/dm/name /sys/block/*/device/serial \
+                /proc/self/mountinfo",
         script: r#"pv_field nproc; nproc
         pv_field links; ls -l /dev/disk/by-id /dev/disk/by-label /dev/disk/by-uuid
         while read -r d m t x; do
@@ -75,12 +76,6 @@ pub(super) const COLLECTORS: &[Collector] = &[
 fn hardware(raw: &RawFacts) -> Json {
     let parts = [processors(raw), memory(raw), firmware(raw), storage(raw)];
     Json::Object(parts.into_iter().flat_map(entries).collect())
-}
-
-fn pairs(text: &str) -> impl Iterator<Item = (&str, &str)> {
-    text.lines()
-        .filter_map(|line| line.split_once(':'))
-        .map(|(key, value)| (key.trim(), value.trim()))
 }
 
 fn processors(raw: &RawFacts) -> Json {
@@ -218,6 +213,23 @@ fn holders<'a>(raw: &'a RawFacts, device: &str) -> Vec<&'a str> {
         .collect()
 }
 
+/// The name that the links under `/dev/disk` have for a device: `dm-1` for `/dev/mapper/pve-root`.
+fn kernel_name<'a>(raw: &'a RawFacts, device: &'a str) -> &'a str {
+    let mapped = device.strip_prefix("/dev/mapper/").and_then(|name| {
+        raw.between("/sys/block/", "/dm/name")
+            .find(|block| raw.text(&format!("/sys/block/{block}/dm/name")) == name)
+    });
+    mapped.unwrap_or(device.trim_start_matches("/dev/"))
+}
+
+/// Whether only a part of a file system is mounted on `path`.
+fn is_bind_mount(raw: &RawFacts, path: &str) -> bool {
+    raw.text("/proc/self/mountinfo").lines().any(|line| {
+        let mut fields = line.split(' ').skip(3);
+        fields.next() != Some("/") && fields.next() == Some(path)
+    })
+}
+
 fn storage(raw: &RawFacts) -> Json {
     let listing = raw.answer.get("links");
     let links = disk_links(&listing);
@@ -257,14 +269,13 @@ fn storage(raw: &RawFacts) -> Json {
         let sector_size = raw.number(&format!("{base}queue/logical_block_size"));
         let own_sectors = sectors("") / (sector_size.unwrap_or(512) / 512).max(1);
         let scheduler = file("queue/scheduler").and_then(|all| all.split(['[', ']']).nth(1));
-        let device = json!({
+        let mut device = entries(json!({
             "holders": holders(raw, name),
             "scheduler_mode": scheduler.unwrap_or_default(),
             "sas_address": file("device/sas_address"),
             "sas_device_handle": file("device/sas_device_handle"),
             "model": file("device/model"),
             "vendor": file("device/vendor"),
-            "serial": file("serial"),
             "removable": file("removable"),
             "rotational": file("queue/rotational"),
             "support_discard": file("queue/discard_granularity"),
@@ -273,8 +284,15 @@ fn storage(raw: &RawFacts) -> Json {
             "size": human_size(sectors("")),
             "links": links_of(name),
             "partitions": raw.between(&base, "/start").map(|part| (part, partition(part))).collect::<Json>(),
-        });
-        devices.insert(name.to_owned(), device);
+        }));
+        if let Some(serial) = file("device/serial").or(file("serial")) {
+            device.insert("serial".into(), serial.into());
+        }
+        let ids = linked("id", name);
+        if let Some(wwn) = ids.iter().find_map(|id| id.strip_prefix("wwn-")) {
+            device.insert("wwn".into(), wwn.into());
+        }
+        devices.insert(name.to_owned(), device.into());
     }
     let usages: Vec<_> = raw
         .answer
@@ -292,10 +310,16 @@ fn storage(raw: &RawFacts) -> Json {
         let usage = usages
             .iter()
             .find_map(|usage| usage.strip_prefix(path)?.strip_prefix(' '))?;
-        let uuid = linked("uuid", device.trim_start_matches("/dev/"))
+        let uuid = linked("uuid", kernel_name(raw, device))
             .first()
             .copied()
             .unwrap_or("N/A");
+        let bind = if is_bind_mount(raw, path) {
+            ",bind"
+        } else {
+            ""
+        };
+        let options = format!("{options}{bind}");
         let mut mount = entries(json!({
             "device": unescape(device), "mount": unescape(path), "fstype": kind, "options": options,
             "dump": 0, "passno": 0, "uuid": uuid,
@@ -315,7 +339,13 @@ fn storage(raw: &RawFacts) -> Json {
         }
         Some(mount)
     };
-    json!({"devices": devices, "mounts": raw.text("/proc/mounts").lines().filter_map(mount).collect::<Json>()})
+    let mut mounts: Vec<Map> = Vec::new();
+    for mount in raw.text("/proc/mounts").lines().filter_map(mount) {
+        // A later mount on the same path hides the earlier one.
+        mounts.retain(|earlier| earlier.get("mount") != mount.get("mount"));
+        mounts.push(mount);
+    }
+    json!({"devices": devices, "mounts": mounts})
 }
 
 /// The kinds of container that the target shows signs of, in the order in which Ansible trusts those signs.
@@ -354,10 +384,20 @@ fn container_kinds(raw: &RawFacts) -> Vec<&str> {
 fn virtualization(raw: &RawFacts) -> Json {
     let observed = |path| raw.answer.has(path);
     let containers = container_kinds(raw);
-    let maker = format!("{} {}", dmi(raw, "sys_vendor"), dmi(raw, "product_name"));
+    let maker = ["sys_vendor", "product_name", "bios_vendor"]
+        .map(|name| dmi(raw, name))
+        .join(" ");
     let signs = [
-        ("QEMU", "kvm"),
         ("KVM", "kvm"),
+        ("oVirt", "oVirt"),
+        ("KubeVirt", "KubeVirt"),
+        ("Xen", "xen"),
+        ("Parallels", "parallels"),
+        ("QEMU", "kvm"),
+        ("Bochs", "kvm"),
+        ("Nutanix", "kvm"),
+        ("Scaleway", "kvm"),
+        ("Linode", "kvm"),
         ("Amazon EC2", "kvm"),
         ("Google", "kvm"),
         ("Hetzner", "kvm"),

@@ -20,8 +20,11 @@ pub(super) const COLLECTORS: &[Collector] = &[Collector {
     minimal: false,
     files: "/sys/class/net/*/address /sys/class/net/*/mtu /sys/class/net/*/operstate /sys/class/net/*/type \
             /sys/class/net/*/flags /sys/class/net/*/speed /sys/class/net/*/bridge/stp_state \
-            /sys/class/net/*/brif/*/port_no /sys/class/net/*/bonding/slaves",
+            /sys/class/net/*/brif/*/port_no /sys/class/net/*/bonding/slaves /sys/class/net/*/bridge/bridge_id \
+            /sys/class/net/*/bonding/mode /sys/class/net/*/bonding/miimon /sys/class/net/*/bonding/lacp_rate \
+            /sys/class/net/*/bonding/primary /sys/class/net/*/bonding_slave/perm_hwaddr",
     script: "pv_field addresses; ip -o addr show
+    pv_field drivers; ls -ld /sys/class/net/*/device /sys/class/net/*/device/driver/module
     pv_field route4; ip -4 route get 203.0.113.251
     pv_field route6; ip -6 route get 2001:db8:ffff:ffff::fffb",
     read: network,
@@ -65,7 +68,33 @@ fn link(raw: &RawFacts, name: &str) -> Map {
             json!({"type": "bonding", "slaves": members.split_whitespace().collect::<Json>()}),
         ));
     }
+    let words = [
+        ("id", "bridge/bridge_id"),
+        ("mode", "bonding/mode"),
+        ("miimon", "bonding/miimon"),
+        ("lacp_rate", "bonding/lacp_rate"),
+        ("primary", "bonding/primary"),
+        ("perm_macaddress", "bonding_slave/perm_hwaddr"),
+    ];
+    for (fact, file) in words {
+        if let Some(word) = raw.text(&path(file)).split_whitespace().next() {
+            link.insert(fact.into(), word.into());
+        }
+    }
+    let drivers = raw.answer.get("drivers");
+    for (fact, file) in [("pciid", "device"), ("module", "device/driver/module")] {
+        let arrow = format!(" {} -> ", path(file));
+        if let Some((_, target)) = drivers.lines().find_map(|line| line.split_once(&arrow)) {
+            link.insert(fact.into(), target.rsplit('/').next().into());
+        }
+    }
     link
+}
+
+/// The label of an IPv4 address: its interface's name, or an alias such as `eth0:1`.
+fn label(line: &str) -> Option<&str> {
+    after(line, "inet")?;
+    line.split('\\').next()?.split_whitespace().last()
 }
 
 /// The address on a line of `ip -o addr`. A point-to-point one has its prefix on the peer.
@@ -117,7 +146,14 @@ fn default_route(raw: &RawFacts, route: &str, addresses: &[Json]) -> Map {
         facts.insert("gateway".into(), gateway.into());
     }
     if source.contains('.') {
-        facts.insert("alias".into(), device.into());
+        let listing = raw.answer.get("addresses");
+        let line = listing
+            .lines()
+            .find(|line| ipv4(line).is_some_and(|found| found["address"] == source));
+        facts.insert(
+            "alias".into(),
+            line.and_then(label).unwrap_or(device).into(),
+        );
     }
     facts
 }
@@ -126,6 +162,7 @@ fn network(raw: &RawFacts) -> Json {
     let listing = raw.answer.get("addresses");
     let names: Vec<_> = raw.between("/sys/class/net/", "/mtu").collect();
     let mut facts = Map::new();
+    let mut interfaces: Vec<_> = names.iter().map(|name| (*name).to_owned()).collect();
     for name in &names {
         let lines = || {
             listing
@@ -133,7 +170,26 @@ fn network(raw: &RawFacts) -> Json {
                 .filter(|line| line.split_whitespace().nth(1) == Some(name))
         };
         let mut link = link(raw, name);
-        let mut four = lines().filter_map(ipv4);
+        let mut four = Vec::new();
+        for line in lines() {
+            let Some(address) = ipv4(line) else {
+                continue;
+            };
+            let Some(alias) = label(line).filter(|label| label != name) else {
+                four.push(address);
+                continue;
+            };
+            // An alias is an interface of its own. A second address in a subnet is also listed under the device.
+            let described = if line.contains(" secondary ") {
+                four.push(address.clone());
+                json!({"ipv4_secondaries": [address]})
+            } else {
+                json!({"ipv4": address})
+            };
+            facts.insert(alias.replace([':', '-'], "_"), described);
+            interfaces.push(alias.replace(':', "_"));
+        }
+        let mut four = four.into_iter();
         if let Some(first) = four.next() {
             link.insert("ipv4".into(), first);
         }
@@ -157,7 +213,7 @@ fn network(raw: &RawFacts) -> Json {
             .collect()
     };
     facts.extend(entries(json!({
-        "interfaces": names,
+        "interfaces": interfaces,
         "all_ipv4_addresses": outward(&four),
         "all_ipv6_addresses": outward(&six),
         "default_ipv4": default_route(raw, &raw.answer.get("route4"), &four),

@@ -33,8 +33,9 @@ pub(super) const COLLECTORS: &[Collector] = &[
             "system",
         ],
         "/etc/machine-id /var/lib/dbus/machine-id /proc/sys/kernel/version",
+        // `ahosts` orders a name's addresses as programs get them, where `hosts` always prefers IPv6.
         r#"set -- $(uname -snrm); pv_field uname "$*"; pv_field bits; getconf LONG_BIT
-        set -- $(pv_timed getent hosts "$2"); pv_field names; [ -z "$1" ] || pv_timed getent hosts "$1""#,
+        set -- $(pv_timed getent ahosts "$2" || [ $? != 1 ] || pv_timed getent hosts "$2"); pv_field names; [ -z "$1" ] || pv_timed getent hosts "$1""#,
         platform,
     ),
     minimal(

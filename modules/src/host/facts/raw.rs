@@ -95,3 +95,10 @@ pub(super) fn after<'a>(line: &'a str, key: &str) -> Option<&'a str> {
         .skip_while(|word| *word != key)
         .nth(1)
 }
+
+/// The keys and values of `key: value` lines.
+pub(super) fn pairs(text: &str) -> impl Iterator<Item = (&str, &str)> {
+    text.lines()
+        .filter_map(|line| line.split_once(':'))
+        .map(|(key, value)| (key.trim(), value.trim()))
+}

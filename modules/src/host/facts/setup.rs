@@ -56,6 +56,16 @@ const UNGATHERED: &[&str] = &[
     "systemd",
 ];
 
+/// A subset, and another that Ansible gathers along with it.
+const IMPLIED: &[(&str, &str)] = &[
+    ("hardware", "platform"),
+    ("network", "platform"),
+    ("network", "distribution"),
+    ("pkg_mgr", "distribution"),
+    ("service_mgr", "platform"),
+    ("service_mgr", "distribution"),
+];
+
 fn collectors() -> impl Iterator<Item = &'static Collector> {
     COLLECTORS.iter().copied().flatten()
 }
@@ -68,6 +78,20 @@ impl Setup {
     }
 
     fn chosen(&self) -> impl Iterator<Item = &'static Collector> {
+        let mut names: Vec<_> = self
+            .requested()
+            .flat_map(|collector| collector.names.iter().copied())
+            .collect();
+        for (subset, implied) in IMPLIED {
+            if names.contains(subset) {
+                names.push(implied);
+            }
+        }
+        collectors()
+            .filter(move |collector| collector.names.iter().any(|name| names.contains(name)))
+    }
+
+    fn requested(&self) -> impl Iterator<Item = &'static Collector> {
         let subsets = self.subsets();
         let asked: Vec<_> = subsets
             .iter()
