@@ -20,9 +20,9 @@ snapshot: |
 fields: [repo, sources_added, sources_removed, dest, key_filename, id, fp, short_id, before]
 steps:
   - {apt_repository: {repo: "deb [trusted=yes]  file:///srv/repo ./"}, shows: _srv_repo_._Packages}
-  - {apt_repository: {repo: "deb https://u:p@deb.example.com/a stable main", update_cache: false}}
+  - {apt_repository: {repo: "deb https://u@deb.example.com/a stable main", update_cache: false}}
   - {apt_repository: {repo: "deb-src https://deb.example.com/a stable main", filename: deb_example_com_a, update_cache: false}}
-  - {apt_repository: {repo: "deb https://u:p@deb.example.com/a stable main", state: absent, update_cache: false}}
+  - {apt_repository: {repo: "deb https://u@deb.example.com/a stable main", state: absent, update_cache: false}}
   - {apt_repository: {repo: "deb-src https://deb.example.com/a stable main", state: absent, update_cache: false}}
   - {apt_repository: {repo: "deb file:/srv/none ./", update_cache_retries: 1}, expect: failed, alone: it saves time}
   - {apt_repository: {repo: "deb [trusted=yes] file:/srv/off ./", update_cache: false}, shows: "sources.list:deb [trusted"}
