@@ -168,6 +168,18 @@ struct Row {
     version: String,
 }
 
+/// When a repository has no key, dnf names it and lists all its settings, passwords included (dnf, `_checkGPGKey`).
+fn without_repository_settings(output: &str) -> String {
+    let mut kept = Vec::new();
+    for line in output.lines() {
+        kept.push(line);
+        if line.starts_with("Problem repository:") {
+            break;
+        }
+    }
+    kept.join("\n")
+}
+
 /// A long name has the rest of its row on the next line.
 fn table(output: &str) -> Vec<Row> {
     let mut rows = Vec::new();
@@ -332,8 +344,9 @@ impl Dnf {
             && !output.contains("Operation aborted")
             && !output.contains("Exiting on user command")
         {
+            let complaint = without_repository_settings(&output);
             return Err(answer
-                .missing(format!("dnf cannot {arguments}:\n{output}"))
+                .missing(format!("dnf cannot {arguments}:\n{complaint}"))
                 .with("rc", 1));
         }
         Ok(table(&output))

@@ -35,3 +35,8 @@ steps:
     says: '"Removed: loose-1.0-1.noarch"]'
     alone: it saves time
   - {first: sed -i /gpgcheck/d /etc/yum.repos.d/t.repo, dnf: {name: loose}, expect: failed, says: GPG keys, alone: it saves time}
+  - first: echo password=hunter22 >>/etc/yum.repos.d/t.repo
+    dnf: {name: loose}
+    expect: failed
+    says: 'Problem repository: [t]"'
+    alone: the message must end before the repository's settings
