@@ -64,3 +64,6 @@ steps:
     deb822_repository: {name: crlf, uris: "file:/srv/repo", suites: ./}
     shows: "crlf.sources:URIs: file:/srv/repo\r\n"
     alone: Ansible rewrites the line ends
+  - apt_repository: {repo: "deb https://u:hunter22@closed.example.com/a stable main", update_cache: false}
+    shows: "closed_example_com_a.list:deb https://u:hunter22@closed"
+    alone: Ansible prints the password
