@@ -13,6 +13,9 @@ use crate::world::{Entries, World};
 pub(super) const DIGEST: Param = text("digest").max_length(64);
 pub(super) const DELETE: Param = list("delete", formats::config_id).max_length(4096);
 
+/// What the items of an array parameter are joined with.
+pub(super) const ITEM_SEPARATOR: &str = "\0";
+
 pub(super) struct Section {
     pub file: &'static str,
     /// The parameter, and the field of a reply, that holds the id.
@@ -85,6 +88,12 @@ pub(super) fn typed(config: &Config, numbers: &str) -> Value {
         )
     };
     Value::Object(config.iter().map(field).collect())
+}
+
+/// The items of a field that came from an array parameter.
+pub(super) fn items<'a>(config: &'a Config, key: &str) -> impl Iterator<Item = &'a str> + use<'a> {
+    let joined = config.get(key).unwrap_or_default();
+    joined.split_terminator(ITEM_SEPARATOR)
 }
 
 /// A list as Proxmox VE stores one that it keeps in a hash.
