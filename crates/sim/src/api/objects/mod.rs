@@ -7,6 +7,7 @@ mod firewall;
 mod ha;
 pub(super) mod mappings;
 mod metrics;
+mod notifications;
 pub(super) mod options;
 mod sdn;
 mod section;
@@ -24,6 +25,7 @@ pub(super) fn routes(table: &mut Table) {
         ha::routes,
         mappings::routes,
         metrics::routes,
+        notifications::routes,
         options::routes,
         sdn::routes,
         storage::routes,
