@@ -9,6 +9,7 @@ pub(super) mod mappings;
 mod metrics;
 mod notifications;
 pub(super) mod options;
+mod realms;
 mod sdn;
 mod section;
 mod storage;
@@ -27,6 +28,7 @@ pub(super) fn routes(table: &mut Table) {
         metrics::routes,
         notifications::routes,
         options::routes,
+        realms::routes,
         sdn::routes,
         storage::routes,
         users::routes,
