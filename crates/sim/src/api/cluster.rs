@@ -1,14 +1,14 @@
-//! The cluster as a whole: version, membership, resources, VMIDs and options.
+//! The cluster as a whole: version, membership, resources and VMIDs.
 
 use serde_json::{Value, json};
 
 use super::call::Call;
 use super::route::{Data, Table};
-use super::{nodes, objects, storage};
+use super::{nodes, storage};
+use crate::Guest;
 use crate::error::{Outcome, die, reject};
 use crate::schema::{one_of, vmid};
 use crate::world::World;
-use crate::{Datacenter, Guest};
 
 pub(super) fn routes(table: &mut Table) {
     table.add("GET /version", version);
@@ -23,32 +23,6 @@ pub(super) fn routes(table: &mut Table) {
     table
         .add("GET /cluster/nextid", next_id)
         .params(&[vmid("vmid")]);
-    table.add("GET /cluster/options", options);
-    table.add("GET /cluster/replication", replication_jobs);
-}
-
-async fn replication_jobs(call: Call) -> Outcome<Vec<Value>> {
-    let world = call.sim.world();
-    let seen = world
-        .guests
-        .values()
-        .filter(|guest| call.allows(&format!("/vms/{}", guest.vmid), &["VM.Audit"]));
-    let jobs = seen.flat_map(
-        |Guest {
-             vmid,
-             node,
-             replicated_to,
-             ..
-         }| {
-            replicated_to.iter().enumerate().map(move |(number, target)| {
-            json!({
-                "id": format!("{vmid}-{number}"), "type": "local", "guest": vmid, "jobnum": number,
-                "source": node, "target": target,
-            })
-        })
-        },
-    );
-    Ok(jobs.collect())
 }
 
 async fn version(call: Call) -> Outcome<Value> {
@@ -165,38 +139,4 @@ async fn next_id(call: Call) -> Outcome<String> {
             "unable to get any free VMID in range [{lower}, {upper}]"
         )),
     }
-}
-
-async fn options(call: Call) -> Outcome<Value> {
-    let datacenter = call.sim.world().datacenter.clone();
-    let mut options = objects::options::datacenter(&call);
-    if !call.allows("/", &["Sys.Audit"]) {
-        return Ok(match options.get("console") {
-            Some(console) => json!({ "allowed-tags": [], "console": console }),
-            None => json!({ "allowed-tags": [] }),
-        });
-    }
-    options["allowed-tags"] = json!([]);
-    options["description"] = json!("");
-    if call.sim.since(8, 1) {
-        options["mac_prefix"] = json!("BC:24:11");
-    }
-    let (lower, upper, usual) = (
-        datacenter.next_id_lower,
-        datacenter.next_id_upper,
-        Datacenter::default(),
-    );
-    if (lower, upper) != (usual.next_id_lower, usual.next_id_upper) {
-        options["next-id"] = json!({ "lower": lower.to_string(), "upper": upper.to_string() });
-    }
-    if datacenter.tags_keep_case {
-        options["tag-style"]["case-sensitive"] = json!(1);
-    }
-    if datacenter.tags_keep_order {
-        options["tag-style"]["ordering"] = json!("config");
-    }
-    if !datacenter.registered_tags.is_empty() {
-        options["registered-tags"] = json!(datacenter.registered_tags);
-    }
-    Ok(options)
 }

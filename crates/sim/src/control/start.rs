@@ -159,6 +159,9 @@ fn make_world(options: &Options, files: &Files) -> Result<World, Error> {
         world.version = options.version.unwrap_or(world.version);
         // Not the seed alone, which would hand out the last run's MACs again.
         world.runs += 1;
+        for guest in world.guests.values_mut() {
+            world.objects.add_replication_jobs(guest);
+        }
         world.random = fastrand::Rng::with_seed(options.seed ^ world.runs.rotate_right(16));
         prepare(&world)?;
         saved

@@ -176,6 +176,13 @@ fn is_cidr(text: &str, address: fn(&str) -> Checked, longest: u8) -> bool {
     })
 }
 
+pub(crate) fn network(text: &str) -> Checked {
+    looks_like(
+        is_cidr(text, ipv4, 32) || is_cidr(text, ipv6, 128),
+        "CIDR network",
+    )
+}
+
 pub(crate) fn ipv4_config(text: &str) -> Checked {
     looks_like(
         matches!(text, "dhcp" | "manual") || is_cidr(text, ipv4, 32),

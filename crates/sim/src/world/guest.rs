@@ -27,8 +27,8 @@ pub struct Guest {
     pub paused: bool,
     pub pool: Option<String>,
     pub ha: Option<HaState>,
-    /// The nodes that its replication jobs send to.
-    pub replicated_to: Vec<String>,
+    /// From a cluster file or an older state file. It is emptied once each of these nodes has a replication job.
+    pub(crate) replicated_to: Vec<String>,
     /// Every boot so far, oldest first.
     pub boots: Vec<Boot>,
     /// The files on its disk that cloud-init or the guest agent has written.

@@ -7,7 +7,7 @@ mod files;
 mod guest;
 pub(crate) mod network;
 mod nocloud;
-mod objects;
+pub(crate) mod objects;
 pub(crate) mod property;
 pub(crate) mod sshd;
 mod stats;
@@ -188,7 +188,8 @@ impl World {
             .collect()
     }
 
-    pub fn insert_guest(&mut self, guest: Guest) {
+    pub fn insert_guest(&mut self, mut guest: Guest) {
+        self.objects.add_replication_jobs(&mut guest);
         self.stats.touch(guest.vmid);
         self.guests.insert(guest.vmid, guest);
     }

@@ -5,10 +5,18 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::property::split_list;
-use super::{Config, World};
+use super::{Config, Guest, World};
 
 /// The sections of one file, by id.
 pub(crate) type Entries = BTreeMap<String, Config>;
+
+/// The file of replication jobs.
+pub(crate) const REPLICATION: &str = "replication";
+
+/// A replication job's id is `VMID-NUMBER`.
+pub(crate) fn guest_of_job(id: &str) -> Option<u32> {
+    id.split_once('-')?.0.parse().ok()
+}
 
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Objects {
@@ -69,7 +77,43 @@ impl Objects {
         });
     }
 
+    /// The nodes that a guest's replication jobs send to.
+    pub fn replication_targets(&self, vmid: u32) -> Vec<&str> {
+        self.entries(REPLICATION)
+            .filter(|(id, _)| guest_of_job(id) == Some(vmid))
+            .filter_map(|(_, job)| job.get("target"))
+            .collect()
+    }
+
+    /// Turns a guest's `replicated_to` into jobs.
+    pub fn add_replication_jobs(&mut self, guest: &mut Guest) {
+        for (number, target) in guest.replicated_to.drain(..).enumerate() {
+            let job = [
+                ("type", "local"),
+                ("source", &guest.node),
+                ("target", &target),
+            ];
+            let id = format!("{}-{number}", guest.vmid);
+            self.file(REPLICATION).insert(id, Config::from_iter(job));
+        }
+    }
+
+    /// After a migration, a job that sent to the new node sends to the old one (pve-guest-common,
+    /// `switch_replication_job_target`).
+    pub fn reverse_replication(&mut self, vmid: u32, from: &str, to: &str) {
+        for (id, job) in self.file(REPLICATION) {
+            if guest_of_job(id) == Some(vmid) {
+                job.set("source", to);
+                if job.get("target") == Some(to) {
+                    job.set("target", from);
+                }
+            }
+        }
+    }
+
     pub(super) fn forget_guest(&mut self, vmid: u32) {
+        self.file(REPLICATION)
+            .retain(|id, _| guest_of_job(id) != Some(vmid));
         for sid in [format!("vm:{vmid}"), format!("ct:{vmid}")] {
             self.file("ha/resources").remove(&sid);
             self.purge_from_rules(&sid);

@@ -3,13 +3,15 @@
 mod acl;
 mod aliases;
 mod backup;
+mod datacenter;
 mod firewall;
 mod ha;
 pub(super) mod mappings;
 mod metrics;
 mod notifications;
-pub(super) mod options;
+mod options;
 mod realms;
+mod replication;
 mod sdn;
 mod section;
 mod storage;
@@ -22,6 +24,7 @@ pub(super) fn routes(table: &mut Table) {
         acl::routes,
         aliases::routes,
         backup::routes,
+        datacenter::routes,
         firewall::routes,
         ha::routes,
         mappings::routes,
@@ -29,6 +32,7 @@ pub(super) fn routes(table: &mut Table) {
         notifications::routes,
         options::routes,
         realms::routes,
+        replication::routes,
         sdn::routes,
         storage::routes,
         users::routes,

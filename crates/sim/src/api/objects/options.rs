@@ -1,4 +1,4 @@
-//! Pages of options, which always exist: the firewall's at each level, and the datacenter's.
+//! The firewall's pages of options, which always exist (pve-firewall, `API2/Firewall`).
 
 use serde_json::{Value, json};
 
@@ -6,8 +6,8 @@ use super::firewall::{LOG_LEVELS, rights};
 use super::section::{DELETE, DIGEST, check_digest, digest, typed};
 use crate::Config;
 use crate::api::call::{Call, Context};
-use crate::api::route::Table;
-use crate::error::{Failure, Outcome, reject};
+use crate::api::route::{Permission, Table};
+use crate::error::{Failure, Outcome, die, reject};
 use crate::schema::{Param, boolean, int, one_of, pattern, props, text};
 use crate::world::property::split_list;
 
@@ -49,28 +49,10 @@ const GUEST: &[Param] = &[
     LOGGING,
 ];
 
-/// The datacenter's options that are only kept, as nothing simulated depends on them.
-const KEPT: &[Param] = &[
-    one_of("console", "applet|vv|html5|xtermjs"),
-    one_of("fencing", "watchdog|hardware|both"),
-    one_of(
-        "keyboard",
-        "de|de-ch|da|en-gb|en-us|es|fi|fr|fr-be|fr-ca|fr-ch|hu|is|it|ja|lt|mk|nl|no|pl|pt|pt-br|sv|sl|tr",
-    ),
-    one_of(
-        "language",
-        "ar|ca|da|de|en|es|eu|fa|fr|hr|he|it|ja|ka|kr|nb|nl|nn|pl|pt_BR|ru|sl|sv|tr|ukr|zh_CN|zh_TW",
-    ),
-    pattern("email_from", r"[\w+~.-]+@[A-Za-z0-9.-]+"),
-    pattern("http_proxy", "http://.*"),
-    int("max_workers").min(1),
-];
-
-const NOT_MODELLED: &[Param] = &[
-    text("bwlimit|crs|description|ha|mac_prefix|migration|migration_unsecure|next-id|notify"),
-    text("registered-tags|tag-style|u2f|user-tag-access|webauthn"),
-    text("consent-text").since(8, 4),
-    text("replication").since(9, 0),
+const VNET: &[Param] = &[
+    boolean("enable"),
+    one_of("policy_forward", "ACCEPT|DROP"),
+    one_of("log_level_forward", LOG_LEVELS),
 ];
 
 pub(super) fn routes(table: &mut Table) {
@@ -92,15 +74,42 @@ pub(super) fn routes(table: &mut Table) {
             .params(&[DELETE, DIGEST]);
     }
     table
-        .add("PUT /cluster/options", write_datacenter)
-        .needs("/", &["Sys.Modify"])
-        .params(KEPT)
-        .params(NOT_MODELLED)
-        .params(&[DELETE]);
+        .add(
+            "GET /cluster/sdn/vnets/{vnet}/firewall/options",
+            read_firewall,
+        )
+        .since(8, 3)
+        .permission(Permission::Custom(|call| {
+            require_on_vnet(call, &["SDN.Allocate", "SDN.Audit"])
+        }));
+    table
+        .add(
+            "PUT /cluster/sdn/vnets/{vnet}/firewall/options",
+            write_firewall,
+        )
+        .since(8, 3)
+        .permission(Permission::Custom(|call| {
+            require_on_vnet(call, &["SDN.Allocate"])
+        }))
+        .params(VNET)
+        .params(&[DELETE, DIGEST]);
+}
+
+/// Only a vnet that has been applied has a firewall (`check_vnet_access` in Helpers.pm).
+fn require_on_vnet(call: &Context, any_of: &[&str]) -> Outcome {
+    let (world, name) = (call.sim.world(), call.text("vnet"));
+    let Some(vnet) = world.objects.get("running/sdn/vnets", name) else {
+        return die("invalid vnet specified");
+    };
+    let zone = vnet.get("zone").unwrap_or_default();
+    call.require(&format!("/sdn/zones/{zone}/{name}"), any_of)
 }
 
 /// The file that holds the request's firewall options, and the options that it may have.
 fn firewall_page(call: &Context) -> (String, &'static [Param]) {
+    if let Some(vnet) = call.get("vnet") {
+        return (format!("firewall/vnet/{vnet}"), VNET);
+    }
     match (call.get("vmid"), call.get("node")) {
         (Some(vmid), _) => (format!("firewall/guest/{vmid}"), GUEST),
         (_, Some(node)) => (format!("firewall/node/{node}"), NODE),
@@ -175,23 +184,4 @@ async fn write_firewall(call: Call) -> Outcome {
         return Err(Failure::not_modelled("enabling the firewall for a minute"));
     }
     amend(&call, &file, options)
-}
-
-/// The datacenter's options that have been set through the API.
-pub(crate) fn datacenter(call: &Context) -> Value {
-    shown(&stored(call, "datacenter"), KEPT)
-}
-
-async fn write_datacenter(call: Call) -> Outcome {
-    let mut named = call
-        .params
-        .iter()
-        .map(|(key, _)| key.as_str())
-        .chain(split_list(call.text("delete")));
-    match named.find(|key| among(NOT_MODELLED, key)) {
-        Some(key) => Err(Failure::not_modelled(&format!(
-            "changing the datacenter's `{key}`"
-        ))),
-        None => amend(&call, "datacenter", KEPT),
-    }
 }

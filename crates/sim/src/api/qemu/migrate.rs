@@ -54,8 +54,8 @@ fn check(call: &Context) -> Outcome<Guest> {
     if vm.running && !call.flag("online") {
         return die("can't migrate running VM without --online");
     }
-    let has_copy =
-        vm.replicated_to.is_empty() || vm.replicated_to.iter().any(|node| node == target);
+    let replicas = world.objects.replication_targets(vm.vmid);
+    let has_copy = replicas.is_empty() || replicas.contains(&target);
     if vm.running && !has_copy && !call.flag("force") {
         return die(format!(
             "Cannot live-migrate replicated VM to node '{target}' - not a replication target. Use 'force' to override."
@@ -397,12 +397,12 @@ pub(in crate::api) async fn carry(call: &Context, job: &Job, volumes: &[Volume])
         snapshots
             .chain([&mut vm.config, &mut vm.pending])
             .for_each(|config| rename(config, &renamed));
-        vm.replicated_to
-            .iter_mut()
-            .filter(|node| *node == target)
-            .for_each(|node| node.clone_from(&call.node));
         target.clone_into(&mut vm.node);
     })?;
+    call.sim
+        .world_mut()
+        .objects
+        .reverse_replication(call.vmid(), &call.node, target);
     // The VM is on the target, still locked, while the old copies are freed.
     for volid in renamed.keys() {
         if let Err(failure) = job.free(volid).await {

@@ -61,7 +61,9 @@ fn check(call: &Context) -> Outcome<Drive> {
         die("Storage does not support moving of this disk to another VM")
     } else if source.running && property::is_drive(key) {
         die("Cannot move disk to another VM while the source VM is running - detach first")
-    } else if !target.replicated_to.is_empty() && kind() != Some(StorageKind::Zfspool) {
+    } else if !world.objects.replication_targets(target.vmid).is_empty()
+        && kind() != Some(StorageKind::Zfspool)
+    {
         die("Cannot move disk to a replicated VM. Storage does not support replication!")
     } else {
         Ok(drive)
