@@ -10,6 +10,7 @@ mod cluster;
 mod dispatch;
 mod ha_manager;
 mod lxc;
+mod node_settings;
 mod nodes;
 mod objects;
 mod pools;
@@ -28,6 +29,7 @@ const FAMILIES: &[fn(&mut Table)] = &[
     backup::routes,
     cluster::routes,
     lxc::routes,
+    node_settings::routes,
     nodes::routes,
     objects::routes,
     pools::routes,

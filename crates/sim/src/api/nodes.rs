@@ -5,9 +5,8 @@ use serde_json::{Value, json};
 use super::call::{Call, Context};
 use super::route::{Data, Table};
 use crate::error::Outcome;
-use crate::schema::{boolean, one_of, text};
+use crate::schema::{boolean, one_of};
 use crate::world::World;
-use crate::world::cloudinit::DNS_FILE;
 use crate::{Guest, GuestKind, NodeSpec, Version};
 
 const ROOT_DISK: u64 = 100 << 30;
@@ -20,13 +19,6 @@ pub(super) fn routes(table: &mut Table) {
     table
         .add("GET /nodes/{node}/status", status)
         .needs("/nodes/{node}", &["Sys.Audit"]);
-    table
-        .add("GET /nodes/{node}/dns", dns)
-        .needs("/nodes/{node}", &["Sys.Audit"]);
-    table
-        .add("PUT /nodes/{node}/dns", set_dns)
-        .needs("/nodes/{node}", &["Sys.Modify"])
-        .params(&[text("search").required(), text("dns1|dns2|dns3")]);
     table.add("GET /nodes/{node}/network", network).params(&[
         one_of("type", types).before(9, 0),
         one_of("type", newer).since(9, 0),
@@ -106,22 +98,6 @@ async fn status(call: Call) -> Outcome<Value> {
         "swap": { "total": 0, "used": 0, "free": 0 },
         "rootfs": { "total": ROOT_DISK, "used": ROOT_DISK - free, "free": free, "avail": free },
     }))
-}
-
-async fn dns(call: Call) -> Outcome<Value> {
-    Ok(json!(call.sim.world().node_dns(&call.node)))
-}
-
-async fn set_dns(call: Call) -> Outcome {
-    let given = ["search", "dns1", "dns2", "dns3"]
-        .into_iter()
-        .filter_map(|key| Some((key, call.get(key)?)));
-    call.sim
-        .world_mut()
-        .objects
-        .file(DNS_FILE)
-        .insert(call.node.clone(), given.collect());
-    Ok(())
 }
 
 async fn network(call: Call) -> Outcome<Data> {
