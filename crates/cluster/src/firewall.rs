@@ -5,12 +5,16 @@
 
 use std::rc::Rc;
 
-use pvbook_pve::Vmid;
+use pvbook_pve::{Version, Vmid};
 
 use crate::objects::{ObjectList, field, scope_of};
 use crate::{Effect, Error, Guest, Json, NotModelled, Pve, Result, Scope};
 
 pub const SECURITY_GROUPS: ObjectList = ObjectList::new("/cluster/firewall/groups", "group");
+pub const IP_SETS: ObjectList = ObjectList::new("/cluster/firewall/ipset", "name");
+pub const ALIASES: ObjectList = ObjectList::new("/cluster/firewall/aliases", "name");
+
+pub const VNET_FIREWALL_SINCE: Version = Version::new(8, 3);
 
 /// PVE makes the IP sets `VNET-all` and so on for each vnet (proxmox-ve-rs, `ipsets` in sdn/config.rs).
 pub const VNET_SET_SUFFIXES: [&str; 4] = ["-all", "-gateway", "-no-gateway", "-dhcp"];

@@ -46,6 +46,16 @@ impl Pve<'_> {
         version.ok_or_else(|| Error::odd_reply("PVE gives no version", &reply))
     }
 
+    /// Refuses something that PVE has only from the release `since` on.
+    pub async fn require_version(&self, since: Version, what: &str) -> Result<()> {
+        let version = self.version().await?;
+        if version >= since {
+            return Ok(());
+        }
+        let message = format!("{what} needs PVE {since} or later, and this is {version}");
+        Err(Error::setup(message))
+    }
+
     pub async fn nodes(&self) -> Result<Vec<Node>> {
         self.nodes_within(Duration::from_secs(60)).await
     }

@@ -8,7 +8,7 @@ use pvbook_pve::{Vmid, number};
 use tokio::time::Instant;
 
 use super::find::{Reading, is_unnamed};
-use crate::{Error, ErrorKind, Json, Result};
+use crate::{Effect, Error, ErrorKind, Json, Result, Scope};
 use crate::{Found, Guest, Pve, Selector};
 
 /// A task waits for others to make their guests, so that one list from each node serves them all. It waits this many
@@ -86,6 +86,12 @@ impl Pve<'_> {
     /// The lowest id that is free. Unless it must be `exact`, the run's index is trusted to know the ids in use.
     async fn free_vmid(&self, exact: bool) -> Result<Vmid> {
         self.note_inventory_ids();
+        // PVE still offers ids from the range that it has.
+        for (_, effect) in self.effects_within(&[Scope::objects("/cluster/options")]) {
+            if matches!(effect, Effect::Object(write) if write.sets("next-id").is_some()) {
+                return Err(self.not_modelled(&"which id is the lowest free one"));
+            }
+        }
         let reply = self
             .shared_for_index(exact.then(Instant::now), "/cluster/nextid")
             .await?;

@@ -13,6 +13,8 @@ pub const USERS: ObjectList = ObjectList {
 };
 pub const GROUPS: ObjectList = ObjectList::new("/access/groups", "groupid");
 pub const ROLES: ObjectList = ObjectList::new("/access/roles", "roleid");
+pub const REALMS: ObjectList = ObjectList::new("/access/domains", "realm");
+pub const REALM_SYNC_JOBS: ObjectList = ObjectList::new("/cluster/jobs/realm-sync", "id");
 
 /// The path that lists a user's tokens.
 pub fn tokens_path(user: &str) -> String {

@@ -9,7 +9,7 @@ use super::fields::field;
 use super::{HA_RESOURCES, ObjectChange, ObjectId, ObjectList, ha, knock_on, scope_of};
 use crate::catalog::entries;
 use crate::firewall::NewFirewall;
-use crate::{Effect, Error, Found, Guest, Json, NotModelled, Pve, Resource, Result, Scope};
+use crate::{Effect, Error, Found, Guest, Json, NotModelled, Pve, Resource, Result, Scope, sdn};
 
 /// How old an answer may be.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -231,7 +231,12 @@ impl Resource for Settings<'_> {
     type Value = Option<Json>;
 
     fn scopes(&self) -> Vec<Scope> {
-        scopes_of_object(&self.object)
+        let mut scopes = scopes_of_object(&self.object);
+        // A vnet has a firewall only once it is applied (pve-firewall, `check_vnet_access` in Helpers.pm).
+        if self.path.starts_with(sdn::VNETS.path) && self.object.list.ends_with("/firewall") {
+            scopes.push(sdn::applied_scope());
+        }
+        scopes
     }
 
     async fn fetch(&self, pve: &Pve<'_>) -> Result<Option<Json>> {
@@ -258,6 +263,9 @@ impl Resource for Settings<'_> {
     }
 
     fn apply(&self, settings: &mut Option<Json>, effect: &Effect) -> Result<(), NotModelled> {
+        if matches!(effect, Effect::ApplySdn) {
+            return Ok(());
+        }
         // What PVE shows below an object that is made or removed depends on its kind.
         if let Effect::Object(parent) = effect
             && !matches!(parent.change, ObjectChange::Update(_))

@@ -12,7 +12,7 @@ mod knock_on;
 mod listing;
 
 pub(crate) use access::token_owner;
-pub use access::{GROUPS, ROLES, USERS, tokens_path};
+pub use access::{GROUPS, REALM_SYNC_JOBS, REALMS, ROLES, USERS, tokens_path};
 pub use effect::{ObjectChange, ObjectEffect, ObjectId};
 pub use fields::{field, items, wire};
 pub use ha::{HA_GROUPS, HA_RESOURCES, HA_RULES, RULES_VERSION};
@@ -23,6 +23,9 @@ use pvbook_pve::Vmid;
 pub use crate::pools::POOLS;
 pub use crate::storages::STORAGES;
 use crate::{GuestKind, Scope, grants};
+
+pub const NOTIFICATION_MATCHERS: ObjectList =
+    ObjectList::new("/cluster/notifications/matchers", "name");
 
 /// A path at which PVE lists objects.
 #[derive(Debug, Clone, Copy)]
