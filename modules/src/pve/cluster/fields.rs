@@ -54,6 +54,25 @@ fn parts(value: &Json) -> Vec<String> {
     parts
 }
 
+/// The items of a list, each whole. Any other value is one item.
+pub(super) fn sorted_items(value: &Json) -> Vec<String> {
+    let mut items: Vec<String> = match value {
+        Json::Array(items) => items.iter().map(wire).collect(),
+        single => vec![wire(single)],
+    };
+    items.sort();
+    items
+}
+
+/// The field `disable` for an argument `enabled`, where PVE does not keep a 0.
+pub(super) fn disable(enabled: Option<bool>) -> Json {
+    match enabled {
+        Some(true) => "".into(),
+        Some(false) => true.into(),
+        None => Json::Null,
+    }
+}
+
 /// PVE returns lists in any order, and some property strings parsed.
 pub(super) fn same(wanted: &Json, current: &Json) -> bool {
     if [wanted, current]

@@ -12,6 +12,7 @@ use serde_json::json;
 
 use super::fields::{Number, check_id, field};
 use super::object::{ASCII, Kind, Observed, PLAIN, RETURNS};
+use super::values::is_dotted_name;
 use crate::arguments::{Presence, refuse_arguments};
 
 pub(super) static SERVER: Kind = Kind {
@@ -118,15 +119,6 @@ struct MetricServer {
     /// Whether it should exist.
     #[serde(default)]
     state: Presence,
-}
-
-/// Whether the text is labels joined by dots, which is PVE's rule for DNS names and for Graphite's paths.
-fn is_dotted_name(text: &str) -> bool {
-    text.split('.').all(|label| {
-        !label.is_empty()
-            && label.trim_matches('-') == label
-            && label.chars().all(|c| c.is_ascii_alphanumeric() || c == '-')
-    })
 }
 
 impl MetricServer {

@@ -22,6 +22,7 @@ mod sdn;
 mod storage;
 mod token;
 mod user;
+mod values;
 
 pub(crate) use object::may_change as may_change_object;
 use pvbook_converge::{Error, Found, Guest, GuestKind, Observer, Result, Selector, Spec};

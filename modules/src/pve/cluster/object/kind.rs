@@ -2,6 +2,7 @@
 
 use pvbook_cluster::objects::{ObjectList, field, items};
 use pvbook_converge::{Error, Json, KnownArgs, Pve, Result, Scope, closest};
+use pvbook_pve::Version;
 
 use crate::pve::cluster::fields::check_comment;
 
@@ -17,6 +18,10 @@ pub struct Kind {
     pub noun: &'static str,
     /// The path that lists them, and the field that holds the id.
     pub list: ObjectList<'static>,
+    /// The first release that has them, unless all have.
+    pub since: Option<Version>,
+    /// Fields that came in a later release.
+    pub newer: &'static [(&'static str, Version)],
     /// One is created by a POST to its own path, not to the list's.
     pub created_at_id: bool,
     /// The list shows only some of an object's fields, so the rest are read from its own path.
@@ -29,6 +34,12 @@ pub struct Kind {
     pub defaults: &'static [(&'static str, &'static str)],
     /// The fields that PVE shows although nobody has set them, as a JSON object. It is given the other fields.
     pub added: fn(&Json) -> Json,
+    /// How PVE gives back a field that it takes in another form. It is given the field's name and that form.
+    pub reshaped: fn(&str, Json) -> Json,
+    /// Fields that PVE shows and that may hold a credential. They are compared, and kept out of all output.
+    pub private: Fields,
+    /// Fields that PVE shows and that are no settings, such as the time of a job's next run. They are dropped.
+    pub volatile: Fields,
     /// Fields without which an object cannot be created.
     pub required: Fields,
     /// Fields that cannot change once the object exists.
@@ -37,8 +48,10 @@ pub struct Kind {
     pub sets: Fields,
     /// Property strings that PVE gives back as maps.
     pub maps: Fields,
-    /// Lists that are sent as one parameter for each item.
+    /// Lists that are sent as one parameter for each item. `delete` can be one.
     pub repeated: Fields,
+    /// Those of them whose items have commas of their own, and so are compared item by item.
+    pub itemised: Fields,
     /// The last character that PVE's file keeps whole. A later one may garble other objects' fields too.
     pub widest: char,
     /// Fields that take any character all the same.
@@ -54,17 +67,23 @@ pub struct Kind {
 pub const PLAIN: Kind = Kind {
     noun: "object",
     list: ObjectList::new("", "id"),
+    since: None,
+    newer: &[],
     created_at_id: false,
     listed_in_part: false,
     sees: None,
     writes: None,
     defaults: &[],
     added: |_| Json::Null,
+    reshaped: |_, value| value,
+    private: &[],
+    volatile: &[],
     required: &[],
     fixed: &[],
     sets: &[],
     maps: &[],
     repeated: &[],
+    itemised: &[],
     widest: char::MAX,
     unicode: &[],
     encoded: &[],

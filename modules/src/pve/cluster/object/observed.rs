@@ -6,7 +6,7 @@ use pvbook_converge::{AtArgument, Diff, Error, Intent, Json, Map, Observer, Pve,
 use super::encryption_key::{self, KeyChange};
 use super::{Object, property_map};
 use crate::arguments::Presence;
-use crate::pve::cluster::fields::{is_empty, is_secret, same};
+use crate::pve::cluster::fields::{is_empty, is_secret, same, sorted_items};
 use crate::pve::cluster::removal;
 
 pub struct Observed {
@@ -17,12 +17,15 @@ pub struct Observed {
     pub report: Report,
     /// What the write changes besides the task's fields.
     pub side_effects: Vec<Diff>,
+    /// The update is due although no field differs.
+    pub must_update: bool,
     pub(super) key_change: Option<KeyChange>,
 }
 
 impl Object {
     pub async fn observe(self, observer: &Observer) -> Result<Observed> {
         let pve = observer.pve()?;
+        self.check_version(&pve).await?;
         let list = ObjectList {
             query: self.kind.list.query,
             ..ObjectList::new(&self.id.list, &self.id.key)
@@ -43,6 +46,27 @@ impl Object {
         self.compare_with(observer, current).await
     }
 
+    /// What PVE shows of an object that always exists.
+    pub async fn read_page(&self, pve: &Pve<'_>) -> Result<Json> {
+        self.check_version(pve).await?;
+        pve.settings(&self.id.path()).await
+    }
+
+    async fn check_version(&self, pve: &Pve<'_>) -> Result<()> {
+        if let Some(since) = self.kind.since {
+            let checked = pve.require_version(since, &self.name).await;
+            checked.at(self.id_argument)?;
+        }
+        for (key, since) in self.kind.newer {
+            if self.fields.contains_key(*key) {
+                let argument = format!("`{}`", key.replace('-', "_"));
+                let checked = pve.require_version(*since, &argument).await;
+                checked.map_err(|error| self.blame(error, key))?;
+            }
+        }
+        Ok(())
+    }
+
     /// For an object whose row was read in some other way. `None` if it does not exist.
     pub async fn compare_with(
         mut self,
@@ -50,7 +74,10 @@ impl Object {
         current: Option<Json>,
     ) -> Result<Observed> {
         let pve = observer.pve()?;
-        let current = current.map(|row| self.shown_as.with_sorted_sets(row));
+        let mut current = current.map(|row| self.shown_as.with_sorted_sets(row));
+        if let Some(Json::Object(row)) = &mut current {
+            row.retain(|key, _| !self.kind.volatile.contains(&key.as_str()));
+        }
         let is_storage = self.id.is_in(STORAGES);
         self.set_secrets_apart(observer);
         let mut wanted_key = None;
@@ -76,6 +103,7 @@ impl Object {
             literal: false,
             report: Report::new(),
             side_effects: Vec::new(),
+            must_update: false,
             key_change: None,
         };
         if is_storage {
@@ -98,7 +126,9 @@ impl Object {
     fn set_secrets_apart(&mut self, observer: &Observer) {
         let is_storage = self.id.is_in(STORAGES);
         for (key, value) in std::mem::take(&mut self.fields) {
-            if key == encryption_key::FIELD && value.is_object() {
+            if self.kind.private.contains(&key.as_str()) || self.unsent.contains(&key.as_str()) {
+                self.fields.insert(key, value);
+            } else if key == encryption_key::FIELD && value.is_object() {
                 // A key file is JSON, which a template may already have parsed.
                 self.secrets.push((key, value.to_string()));
             } else if is_secret(&key) || (is_storage && key == "master-pubkey") {
@@ -150,12 +180,22 @@ impl Observed {
             || self.removes()
             || self.changes().next().is_some()
             || self.key_change.is_some()
+            || self.must_update
     }
 
     /// The value that the next write gives this field, if it gives it one.
     pub fn sets(&self, key: &str) -> Option<&Json> {
         let wanted = self.object.fields.get(key);
         wanted.filter(|value| !is_empty(value) && self.changes_field(key))
+    }
+
+    /// Gives a map the key without which PVE refuses it, unless it has that key or is being unset.
+    pub fn complete_map(&mut self, field: &str, key: &str, value: impl Into<Json>) {
+        if let Some(Json::Object(map)) = self.object.fields.get_mut(field)
+            && !map.is_empty()
+        {
+            map.entry(key).or_insert(value.into());
+        }
     }
 
     /// The value that the object has, unless that is empty.
@@ -187,6 +227,9 @@ impl Observed {
             Some(current) if self.object.shown_as.sets.contains(&key) => {
                 same(&Json::Array(vec![wanted.clone()]), current)
             }
+            Some(current) if self.object.kind.itemised.contains(&key) => {
+                sorted_items(wanted) == sorted_items(current)
+            }
             Some(current) => same(wanted, current),
             None => is_empty(wanted) || (self.current.is_some() && is_default(wanted)),
         }
@@ -207,7 +250,8 @@ impl Observed {
             changes.insert(key.to_owned(), Json::Null);
         }
         for (key, value) in self.changes() {
-            changes.insert(key.clone(), self.as_shown(key, value));
+            let shown = (kind.reshaped)(key, self.as_shown(key, value));
+            changes.insert(key.clone(), shown);
         }
         let others = match &self.current {
             Some(current) => current.clone(),
@@ -267,7 +311,10 @@ impl Observed {
                 row.insert(key, value);
             }
         }
-        row.retain(|name, _| *name == self.object.id.key || !(name == "digest" || is_secret(name)));
+        let is_hidden = |name: &str| {
+            name == "digest" || is_secret(name) || self.object.kind.private.contains(&name)
+        };
+        row.retain(|name, _| *name == self.object.id.key || !is_hidden(name));
         Some(row.into())
     }
 }

@@ -34,6 +34,8 @@ pub struct Object {
     pub secrets_help: &'static str,
     /// Fields that PVE unsets by itself when it takes this update.
     pub displaced: Fields,
+    /// Fields that are compared and foreseen, but that the request does not carry in this form.
+    pub unsent: Fields,
     /// Remove it even if it is in use.
     pub force: bool,
     pub may_discard_key: bool,
@@ -51,6 +53,14 @@ impl Kind {
     /// `fields` is a JSON object. A null field is one that the task leaves alone, and an empty one is unset.
     pub fn object(&'static self, id: &str, state: Presence, fields: Json) -> Object {
         self.object_in(self.list.path, self.list.key, id, state, fields)
+    }
+
+    /// An object that always exists, such as a page of options. `name` is what messages call it.
+    pub fn page(&'static self, name: &str, path: &str, fields: Json) -> Object {
+        let id = ObjectId::at(path);
+        let mut page = self.object_in(&id.list, &id.key, &id.id, Presence::Present, fields);
+        name.clone_into(&mut page.name);
+        page
     }
 
     /// For a kind whose list depends on the task.
@@ -89,6 +99,7 @@ impl Kind {
             update_secrets: None,
             secrets_help: "`update_secrets: true` sends it, and `update_secrets: false` says that it is for creation only",
             displaced: &[],
+            unsent: &[],
             force: false,
             may_discard_key: false,
             requires: Vec::new(),

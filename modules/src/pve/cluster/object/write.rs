@@ -1,12 +1,12 @@
 //! The write that gives an object what the task wants: its request, its effect and its diffs.
 
 use pvbook_cluster::objects::{ObjectChange, field, wire};
-use pvbook_converge::{Change, Diff, Effect, Error, Json, Plan, Result, Step};
+use pvbook_converge::{Change, Diff, Effect, Error, Json, Plan, Pve, Result, Step};
 use pvbook_pve::{Request, segment};
 
 use super::{Observed, encryption_key};
 use crate::arguments::Presence;
-use crate::pve::cluster::fields::{is_empty, send};
+use crate::pve::cluster::fields::{is_empty, send, sorted_items};
 use crate::pve::cluster::removal;
 
 impl Observed {
@@ -56,6 +56,14 @@ impl Observed {
         }
         let step = amend(object.with_privileges(step));
         Ok(Change::new(report).step(step).diffs(self.diffs()).into())
+    }
+
+    /// Refuses a write to the firewall that may shut somebody out of a node.
+    pub async fn check_lockout(&self, pve: &Pve<'_>) -> Result<()> {
+        if !self.writes() {
+            return Ok(());
+        }
+        pve.check_lockout(&[self.effect()]).await
     }
 
     fn effect(&self) -> Effect {
@@ -121,7 +129,7 @@ impl Observed {
             unset.push(encryption_key::FIELD);
         }
         if !unset.is_empty() {
-            request = request.param("delete", unset.join(","));
+            request = self.with_field(request, "delete", &unset.into());
         }
         if let Some(digest) = self.value("digest") {
             request = request.param("digest", wire(digest));
@@ -145,11 +153,19 @@ impl Observed {
     }
 
     fn with_field(&self, request: Request, key: &str, value: &Json) -> Request {
+        if self.object.unsent.contains(&key) {
+            return request;
+        }
         if self.object.kind.encoded.contains(&key) {
             return request.param(key, segment(&wire(value)));
         }
         let is_repeated = self.object.repeated.iter().any(|name| name == key);
-        send(request, key, value, is_repeated)
+        let is_private = self.object.kind.private.contains(&key);
+        if !is_private {
+            return send(request, key, value, is_repeated);
+        }
+        let items = sorted_items(value).into_iter();
+        items.fold(request, |request, item| request.secret_param(key, item))
     }
 
     fn with_secrets(&self, mut request: Request) -> Request {
@@ -186,6 +202,7 @@ impl Observed {
                 "{name} keeps the `{key}` that it has, which PVE does not show and may differ from the task's; {help}"
             ));
         }
+        warnings.dedup();
         warnings
     }
 
@@ -200,8 +217,9 @@ impl Observed {
             diffs.push(Diff::value(name, None, Some("present".into())));
         }
         for (key, value) in self.changes() {
-            let after = Some(wire(value)).filter(|_| !is_empty(value));
-            diffs.push(of_field(key, self.value(key).map(wire), after));
+            let before = self.value(key).map(|old| self.in_diff(key, old, "(old)"));
+            let after = (!is_empty(value)).then(|| self.in_diff(key, value, "(new)"));
+            diffs.push(of_field(key, before, after));
         }
         for (key, value) in self.displaced() {
             diffs.push(of_field(key, Some(wire(value)), None));
@@ -211,7 +229,19 @@ impl Observed {
                 diffs.push(of_field(key, None, Some("(hidden)".into())));
             }
         }
+        diffs.dedup();
         diffs.extend(self.side_effects.iter().cloned());
         diffs
+    }
+
+    fn in_diff(&self, key: &str, value: &Json, if_private: &str) -> String {
+        let kind = self.object.kind;
+        if kind.private.contains(&key) {
+            if_private.to_owned()
+        } else if kind.itemised.contains(&key) {
+            sorted_items(value).join(" | ")
+        } else {
+            wire(value)
+        }
     }
 }

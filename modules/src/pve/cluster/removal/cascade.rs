@@ -20,6 +20,11 @@ pub(super) async fn losses(
         ["access", "users"] => of_user(pve, &object.id).await?,
         ["cluster", "ha", "resources"] => of_ha_resource(pve, &object.id).await?,
         [.., "firewall", "ipset"] => of_ip_set(pve, name, object).await?,
+        ["access", "domains"] => match field(row, "type").as_str() {
+            "openid" => vec![loss(format!("{name}: any client key"))],
+            _ => vec![loss(format!("{name}: any bind password"))],
+        },
+        ["cluster", "notifications", "endpoints", kind] => of_target(kind, name, row),
         _ => Vec::new(),
     };
     for grant in pve.grants_lost_with(object).await? {
@@ -106,6 +111,16 @@ async fn of_ha_resource(pve: &Pve<'_>, id: &str) -> Result<Vec<Diff>> {
         }
     }
     Ok(diffs)
+}
+
+fn of_target(kind: &str, name: &str, target: &Json) -> Vec<Diff> {
+    let secret = match kind {
+        "gotify" => "token",
+        "smtp" if target.get("username").is_some() => "password",
+        "webhook" if !field(target, "secret").is_empty() => "secrets",
+        _ => return Vec::new(),
+    };
+    vec![loss(format!("{name}: {secret}"))]
 }
 
 async fn of_ip_set(pve: &Pve<'_>, name: &str, set: &ObjectId) -> Result<Vec<Diff>> {

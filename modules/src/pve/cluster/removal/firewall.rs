@@ -3,16 +3,13 @@
 //! PVE skips a rule that names something that is gone (pve-firewall, `verify_rule` in `Firewall.pm`). So a removal
 //! turns a DROP off, or an ACCEPT that was the only way in.
 
-use pvbook_cluster::firewall::{SECURITY_GROUPS, VNET_SET_SUFFIXES};
+use pvbook_cluster::firewall::{IP_SETS, SECURITY_GROUPS, VNET_FIREWALL_SINCE, VNET_SET_SUFFIXES};
 use pvbook_cluster::sdn::VNETS;
 use pvbook_converge::{Found, Guest, Json, Pve, Result};
-use pvbook_pve::{Version, Vmid, segment};
+use pvbook_pve::{Vmid, segment};
 
 use super::Usage;
 use crate::pve::cluster::fields::field;
-
-const VNET_RULES_SINCE: Version = Version::new(8, 3);
-const CLUSTER_SETS: &str = "/cluster/firewall/ipset";
 
 /// What is looked for in rules, by its name.
 pub(super) enum Reference<'a> {
@@ -165,7 +162,7 @@ impl Usage {
                     .push(format!("node {} is offline, and may have rules", node.name));
             }
         }
-        if pve.version().await? >= VNET_RULES_SINCE {
+        if pve.version().await? >= VNET_FIREWALL_SINCE {
             for vnet in self.read(pve, VNETS.path).await? {
                 let name = field(&vnet, VNETS.key);
                 let is_removed = matches!(reference, Reference::Vnet(removed) if *removed == name);
@@ -176,12 +173,9 @@ impl Usage {
             }
         }
         if let Reference::Alias(_) = reference {
-            for set in self.read(pve, CLUSTER_SETS).await? {
+            for set in self.read(pve, IP_SETS.path).await? {
                 let name = field(&set, "name");
-                lists.push((
-                    format!("IP set {name}"),
-                    format!("{CLUSTER_SETS}/{}", segment(&name)),
-                ));
+                lists.push((format!("IP set {name}"), IP_SETS.object(&name).path()));
             }
         }
         lists.sort();

@@ -6,13 +6,17 @@
 mod cascade;
 mod firewall;
 mod guests;
+mod mappings;
 mod network;
 
 use pvbook_cluster::objects::{
-    BACKUP_JOBS, HA_RESOURCES, ObjectId, ObjectList, POOLS, field, items,
+    BACKUP_JOBS, HA_RESOURCES, NOTIFICATION_MATCHERS, ObjectId, ObjectList, POOLS, REALM_SYNC_JOBS,
+    USERS, field, items,
 };
 use pvbook_converge::{Diff, Error, ErrorKind, Found, Guest, Json, Pve, Result};
-use pvbook_pve::NodeName;
+use pvbook_pve::{NodeName, Version};
+
+pub(super) const SYNC_JOBS_SINCE: Version = Version::new(8, 0);
 
 /// How many users of an object an error names.
 const NAMED_USERS: usize = 5;
@@ -122,6 +126,30 @@ impl Usage {
             .extend(members.iter().map(|user| format!("user {user}")));
     }
 
+    /// PVE keeps a removed realm's users with their grants, and a new realm of that name would inherit them.
+    async fn add_realm_users(&mut self, pve: &Pve<'_>, realm: &str) -> Result<()> {
+        let groups = "/access/groups";
+        if !pve.may(groups, "Sys.Audit").await? && !pve.may(groups, "User.Modify").await? {
+            self.gaps
+                .push(format!("seeing all users takes Sys.Audit on {groups}"));
+        }
+        for user in pve.objects(USERS).await? {
+            let id = field(&user, USERS.key);
+            if id.ends_with(&format!("@{realm}")) {
+                self.users.push(format!("user {id}"));
+            }
+        }
+        if pve.version().await? >= SYNC_JOBS_SINCE {
+            for job in self.rows(REALM_SYNC_JOBS.path, pve.objects(REALM_SYNC_JOBS).await)? {
+                if job["realm"] == realm {
+                    self.users.push(format!("sync job {}", field(&job, "id")));
+                }
+            }
+        }
+        self.users.sort();
+        Ok(())
+    }
+
     async fn add_grants_of_role(&mut self, pve: &Pve<'_>, role: &ObjectId) -> Result<()> {
         if !pve.may("/access", "Sys.Audit").await? {
             self.gaps
@@ -158,6 +186,8 @@ async fn usage(pve: &Pve<'_>, list: &[&str], object: &ObjectId, row: &Json) -> R
         }
         ["access", "groups"] => usage.add_members(row),
         ["access", "roles"] => usage.add_grants_of_role(pve, object).await?,
+        ["access", "domains"] => usage.add_realm_users(pve, id).await?,
+        ["cluster", "mapping", kind] => usage = Usage::of_mapping(pve, kind, id, None).await?,
         ["cluster", "sdn", "vnets"] => usage.add_vnet_users(pve, id).await?,
         ["cluster", "sdn", "vnets", vnet, "subnets"] => {
             usage.add_subnet_users(pve, vnet, row).await?
@@ -186,6 +216,9 @@ async fn dependents(pve: &Pve<'_>, list: &[&str], object: &ObjectId) -> Result<V
         ),
         ["cluster", "sdn", "vnets"] => ("subnet", ObjectList::new(&subnets, "cidr"), None),
         ["cluster", "ha", "groups"] => ("HA resource", HA_RESOURCES, Some("group")),
+        ["cluster", "notifications", "endpoints", _] => {
+            ("matcher", NOTIFICATION_MATCHERS, Some("target"))
+        }
         _ => return Ok(Vec::new()),
     };
     let rows = match pve.objects(others).await {
@@ -195,7 +228,7 @@ async fn dependents(pve: &Pve<'_>, list: &[&str], object: &ObjectId) -> Result<V
     };
     let mut found = Vec::new();
     for row in rows {
-        if reference.is_none_or(|key| field(&row, key) == object.id) {
+        if reference.is_none_or(|key| items(&row, key).contains(&object.id)) {
             found.push(format!("{noun} {}", field(&row, others.key)));
         }
     }
