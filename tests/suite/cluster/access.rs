@@ -93,6 +93,39 @@ fn a_secret_reaches_register_once_and_no_output() {
     assert_ne!(deliver(&lab, "--output json -e again=true"), first);
 }
 
+const GRANT: &str = "- pve_acl: {path: /vms, roles: PVEAuditor, tokens: ci@pve!deploy}";
+
+#[test]
+fn a_regenerated_token_keeps_its_grants_whatever_becomes_of_the_reply() {
+    let lab = lab(USER);
+    lab.project
+        .write("inventory/group_vars/all.yml", "pve_retry_timeout: 3");
+    let mut old = deliver(&lab, "");
+    lab.apply(GRANT).success();
+    for fault in ["slow=0", "596", "596-late=2"] {
+        lab.inject(&format!("{fault},method=PUT,path=/token"));
+        let new = deliver(&lab, "-e again=true");
+        lab.sim.wait_idle();
+        assert_eq!(lab.sim.token_of("ci@pve!deploy").unwrap(), new);
+        assert_ne!(std::mem::replace(&mut old, new), old);
+        has(&lab, &[("acl/vms ci@pve!deploy PVEAuditor", "propagate=1")]);
+    }
+}
+
+#[test]
+fn before_9_2_a_token_with_grants_is_regenerated_only_with_leave_to_lose_them() {
+    let lab = lab(&format!("pve_version: 9.1\n{USER}"));
+    assert_ne!(deliver(&lab, ""), deliver(&lab, "-e again=true"));
+    lab.apply(GRANT).success();
+    let task = "- pve_token: {user: ci@pve, name: deploy, regenerate: true";
+    lab.refuses(&format!("{task}}}"))
+        .says("needs PVE 9.2 or later, and this is 9.1");
+    lab.play(&format!("{task}, discard_grants: true}}\n{GRANT}"))
+        .plan("")
+        .says("PVEAuditor on /vms for ci@pve!deploy");
+    assert_eq!(lab.run().success().changed(), 2);
+}
+
 #[test]
 fn a_token_whose_reply_was_lost_is_made_again() {
     for fault in ["596", "drop", "596-unsent", "596-late=2"] {
@@ -176,7 +209,7 @@ fn a_plan_knows_that_grants_go_with_what_they_name() {
     lab.apply(&token.replace("STATE", "present")).success();
     assert_eq!(
         as_planned(&lab, &token.replace("STATE", "present")),
-        [true, true, false]
+        [true, false, false]
     );
     let removals = "
         - pve_pool: {name: web, state: absent}

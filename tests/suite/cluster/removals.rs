@@ -160,8 +160,8 @@ fn a_granted_role_and_a_group_with_members_stay_and_a_plan_lists_lost_grants() {
             ["token ada@pve!ci", of_token],
         ),
         (
-            "pve_token: {user: ada@pve, name: ci, regenerate: true}",
-            ["secret", of_token],
+            "pve_token: {user: ada@pve, name: ci, state: absent}",
+            ["token ada@pve!ci", of_token],
         ),
         (
             "pve_role: {name: Operator, state: absent, force: true}",

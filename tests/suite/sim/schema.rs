@@ -6,10 +6,14 @@ use std::path::Path;
 use std::sync::{Once, OnceLock};
 
 use pvbook_sim::{Request, Version};
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 /// The releases that have a schema. One without is held against the next that has, or the last.
 pub const RELEASES: [&str; 4] = ["7.4", "8.0", "8.4", "9.1"];
+
+/// The booleans that 9.2, which has no schema here, has added (pve-access-control 9.1.0, `API2/User.pm`).
+const NEW_IN_9_2: [(&str, &str); 1] =
+    [("PUT /access/users/{userid}/token/{tokenid}", "regenerate")];
 
 pub struct Schema {
     /// The method, then the path's segments, with the endpoint's parameters.
@@ -42,17 +46,19 @@ pub fn assert_requests_fit_schema(version: Version, requests: &[Request]) {
 
 impl Schema {
     pub fn of(version: Version) -> Option<&'static Self> {
-        static LOADED: [OnceLock<Option<Schema>>; 4] = [const { OnceLock::new() }; 4];
+        static LOADED: [OnceLock<Option<Schema>>; 5] = [const { OnceLock::new() }; 5];
         let index = RELEASES
             .iter()
             .position(|release| version <= release.parse().unwrap())
-            .unwrap_or(3);
-        LOADED[index]
-            .get_or_init(|| Self::load(RELEASES[index]))
-            .as_ref()
+            .unwrap_or(RELEASES.len());
+        let load = || match RELEASES.get(index) {
+            Some(release) => Self::load(release, &[]),
+            None => Self::load("9.1", &NEW_IN_9_2),
+        };
+        LOADED[index].get_or_init(load).as_ref()
     }
 
-    fn load(release: &str) -> Option<Self> {
+    fn load(release: &str, added: &[(&str, &str)]) -> Option<Self> {
         let shared = Path::new(env!("CARGO_MANIFEST_DIR")).join("../shared");
         let text = shared
             .exists()
@@ -61,10 +67,16 @@ impl Schema {
             .unwrap()
             .into_iter()
             .map(|(key, spec)| {
-                let params = spec["parameters"]["properties"]
+                let mut params = spec["parameters"]["properties"]
                     .as_object()
                     .cloned()
                     .unwrap_or_default();
+                for (_, name) in added.iter().filter(|(endpoint, _)| *endpoint == key) {
+                    params.insert(
+                        (*name).to_owned(),
+                        json!({"type": "boolean", "optional": 1}),
+                    );
+                }
                 (
                     key.split([' ', '/'])
                         .filter(|part| !part.is_empty())

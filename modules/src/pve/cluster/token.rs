@@ -6,7 +6,7 @@ use pvbook_converge::{
     AtArgument, Change, Diff, Effect, Error, ErrorKind, Json, KnownArgs, Module, Observer, Plan,
     Pve, Report, Result, Scope, Spec, Step, UNKNOWN,
 };
-use pvbook_pve::Request;
+use pvbook_pve::{Request, Version};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
@@ -26,6 +26,9 @@ pub(super) static TOKEN: Kind = Kind {
     ..PLAIN
 };
 
+/// From this release on, an update can give a token a new secret (pve-access-control, `update_token_info` in
+/// `API2/User.pm`). Before it, a token can only be removed and made again, which takes its grants.
+const REGENERATION_SINCE: Version = Version::new(9, 2);
 const DISCARD_OLD: &str = "remove the old token";
 const MAY_EXIST: &str =
     "the token may now exist with a secret that nobody has: run again with `regenerate: true`";
@@ -35,7 +38,7 @@ pub(super) static SPEC: Spec = Spec::pve::<Token>("pve_token")
         ("id", "`USER@REALM!NAME`."),
         (
             "secret",
-            "The secret if this task made the token, else null. It is masked in all output.",
+            "The secret if this task made or regenerated the token, else null. It is masked in all output.",
         ),
         (
             "token",
@@ -102,16 +105,20 @@ struct Token {
     expire: Option<u64>,
     /// A note.
     comment: Option<String>,
-    /// Replace an existing token by one with a new secret. Its grants go with the old one, so let `pve_acl` follow.
+    /// Give an existing token a new secret, on every run. The old one stops working at once. From PVE 9.2 the token
+    /// keeps its grants. Before that it is removed and made again, and is refused if it has grants.
     #[serde(default)]
     regenerate: bool,
+    /// Before PVE 9.2, regenerate it even though that removes its grants. Let `pve_acl` follow.
+    #[serde(default)]
+    discard_grants: bool,
     /// Whether it should exist.
     #[serde(default)]
     state: Presence,
 }
 
 enum Found {
-    /// This task made it, with this secret.
+    /// This task made or regenerated it, with this secret.
     Made(String),
     /// It exists, and must go before it is made anew. With the step's label, and the grants that go with it.
     Stale(String, Vec<Grant>),
@@ -136,6 +143,26 @@ impl Token {
             .with("id", self.id())
             .with("secret", secret)
             .with("token", token)
+    }
+
+    fn new_secret(&self) -> Diff {
+        let key = format!("token {}: secret", self.id());
+        Diff::value(key, Some("(old)".into()), Some("(new)".into()))
+    }
+
+    /// Refuses to make the token again without leave, unless it is known to have no grants.
+    async fn check_loss(&self, pve: &Pve<'_>, grants: &[Grant]) -> Result<()> {
+        if self.discard_grants || (grants.is_empty() && pve.may("/access", "Sys.Audit").await?) {
+            return Ok(());
+        }
+        let what = format!(
+            "keeping any grants of token {} with a new secret",
+            self.id()
+        );
+        let checked = pve.require_version(REGENERATION_SINCE, &what).await;
+        checked.map_err(|error| {
+            error.help("set `discard_grants: true`, and let `pve_acl` give them again")
+        })
     }
 
     async fn look_up(&self, observer: &Observer, create: &str) -> Result<Found> {
@@ -168,7 +195,14 @@ impl Token {
             }
             Err(error) => return Err(error),
         };
-        if let Some(old) = observed.current.as_ref().filter(|_| self.regenerate) {
+        let regenerates = observed.current.is_some() && self.regenerate;
+        if regenerates && pve.version().await? >= REGENERATION_SINCE {
+            observed.object.update = observed.object.update.param("regenerate", 1);
+            observed.must_update = true;
+            observed.side_effects.push(self.new_secret());
+            return Ok(Found::Listed(Box::new(observed)));
+        }
+        if let Some(old) = observed.current.as_ref().filter(|_| regenerates) {
             observer.pin("old", || Ok(old.clone()))?;
         }
         if observed.current.is_some() && observer.uncertain(create) {
@@ -180,10 +214,9 @@ impl Token {
                 .find(|label| observer.done(label).is_none());
             return Ok(Found::Stale(label.unwrap_or_default(), Vec::new()));
         }
-        let replaces =
-            observed.current.is_some() && self.regenerate && observer.done(DISCARD_OLD).is_none();
-        if replaces {
+        if regenerates && observer.done(DISCARD_OLD).is_none() {
             let grants = pve.grants_lost_with(&self.object_id()).await?;
+            self.check_loss(&pve, &grants).await.at("regenerate")?;
             return Ok(Found::Stale(DISCARD_OLD.to_owned(), grants));
         }
         if let Some(old) = observer.pinned("old") {
@@ -217,7 +250,9 @@ impl Module for Token {
         let (pve, id) = (observer.pve()?, self.id());
         let create = format!("create token {id}");
         // No read comes between the reply and the result: one that failed would take the secret with it.
-        if let Some(done) = observer.done(&create) {
+        let update = format!("update token {id}");
+        let regenerated = observer.done(&update).filter(|_| self.regenerate);
+        if let Some(done) = observer.done(&create).or(regenerated) {
             if observer.check_mode() {
                 return Ok(Found::Made(UNKNOWN.to_owned()));
             }
@@ -248,7 +283,7 @@ impl Module for Token {
         }
         let found = self.look_up(observer, &create).await;
         found.map_err(|error| {
-            if observer.uncertain(&create) {
+            if observer.uncertain(&create) || (self.regenerate && observer.uncertain(&update)) {
                 error.help(MAY_EXIST)
             } else {
                 error
@@ -270,18 +305,13 @@ impl Module for Token {
                     .raced_if("no such token")
                     .wait_before_resending();
                 let lost = grants.iter().map(|grant| loss(grant.to_string()));
-                let diff = Diff::value(
-                    format!("token {}: secret", self.id()),
-                    Some("(old)".into()),
-                    Some("(new)".into()),
-                );
                 Ok(Change::new(self.report(None))
                     .step(announced(step))
-                    .diff(diff)
+                    .diff(self.new_secret())
                     .diffs(lost)
                     .into())
             }
-            Found::Listed(mut observed) if observed.creates() => {
+            Found::Listed(mut observed) if observed.creates() || observed.must_update => {
                 observed.report = self.report(None);
                 observed.plan_with(announced)
             }

@@ -76,7 +76,7 @@ pub(super) fn routes(table: &mut Table) {
         .add("PUT /access/users/{userid}/token/{tokenid}", update_token)
         .permission(own())
         .params(&fields)
-        .params(&[DELETE.since(9, 0)]);
+        .params(&[DELETE.since(9, 0), boolean("regenerate").since(9, 2)]);
     table
         .add(
             "DELETE /access/users/{userid}/token/{tokenid}",
@@ -363,8 +363,16 @@ async fn create_token(call: Call) -> Outcome<Value> {
 
 async fn update_token(call: Call) -> Outcome<Value> {
     token(&call)?;
-    store_token(&call, None)?;
-    token(&call)
+    if !call.flag("regenerate") {
+        store_token(&call, None)?;
+        return token(&call);
+    }
+    let secret = property::uuid(&mut fastrand::Rng::new());
+    store_token(&call, Some(secret.clone()))?;
+    let mut reply = token(&call)?;
+    reply["value"] = json!(secret);
+    reply["full-tokenid"] = json!(token_id(&call));
+    Ok(reply)
 }
 
 async fn delete_token(call: Call) -> Outcome {
