@@ -2,6 +2,7 @@
 
 mod access;
 mod any_endpoint;
+mod datacenter;
 mod firewall;
 mod fronts;
 mod metric_servers;

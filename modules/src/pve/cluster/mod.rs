@@ -4,6 +4,7 @@
 mod acl;
 mod api;
 mod backup_job;
+mod datacenter;
 mod fields;
 mod firewall_group;
 mod firewall_ipset;
@@ -50,6 +51,7 @@ pub(crate) static SPECS: &[&Spec] = &[
     &sdn::SUBNET_SPEC,
     &sdn::APPLY_SPEC,
     &backup_job::SPEC,
+    &datacenter::SPEC,
     &metric_server::SPEC,
     &info::NODE_SPEC,
     &info::STORAGE_SPEC,
