@@ -5,6 +5,7 @@ mod any_endpoint;
 mod datacenter;
 mod firewall;
 mod fronts;
+mod mappings;
 mod metric_servers;
 mod objects;
 mod removals;

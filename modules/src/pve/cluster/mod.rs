@@ -12,6 +12,7 @@ mod firewall_rule;
 mod group;
 pub(crate) mod ha;
 mod info;
+mod mapping;
 mod metric_server;
 mod object;
 pub(crate) mod pool;
@@ -52,6 +53,7 @@ pub(crate) static SPECS: &[&Spec] = &[
     &sdn::APPLY_SPEC,
     &backup_job::SPEC,
     &datacenter::SPEC,
+    &mapping::SPEC,
     &metric_server::SPEC,
     &info::NODE_SPEC,
     &info::STORAGE_SPEC,
