@@ -14,6 +14,7 @@ pub(crate) mod ha;
 mod info;
 mod mapping;
 mod metric_server;
+mod notification;
 mod object;
 pub(crate) mod pool;
 pub(crate) mod pool_member;
@@ -55,6 +56,8 @@ pub(crate) static SPECS: &[&Spec] = &[
     &datacenter::SPEC,
     &mapping::SPEC,
     &metric_server::SPEC,
+    &notification::TARGET_SPEC,
+    &notification::MATCHER_SPEC,
     &info::NODE_SPEC,
     &info::STORAGE_SPEC,
     &info::TASK_SPEC,
