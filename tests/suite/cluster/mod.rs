@@ -10,6 +10,7 @@ mod metric_servers;
 mod notifications;
 mod objects;
 mod removals;
+mod replication;
 mod secrets;
 mod staged;
 mod sweep;

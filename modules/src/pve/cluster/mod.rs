@@ -19,6 +19,7 @@ mod object;
 pub(crate) mod pool;
 pub(crate) mod pool_member;
 mod removal;
+mod replication_job;
 mod resource;
 mod role;
 mod sdn;
@@ -53,6 +54,7 @@ pub(crate) static SPECS: &[&Spec] = &[
     &sdn::SUBNET_SPEC,
     &sdn::APPLY_SPEC,
     &backup_job::SPEC,
+    &replication_job::SPEC,
     &datacenter::SPEC,
     &mapping::SPEC,
     &metric_server::SPEC,
