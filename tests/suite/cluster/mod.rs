@@ -9,6 +9,7 @@ mod mappings;
 mod metric_servers;
 mod notifications;
 mod objects;
+mod realms;
 mod removals;
 mod replication;
 mod secrets;

@@ -18,6 +18,7 @@ mod notification;
 mod object;
 pub(crate) mod pool;
 pub(crate) mod pool_member;
+mod realm;
 mod removal;
 mod replication_job;
 mod resource;
@@ -46,6 +47,9 @@ pub(crate) static SPECS: &[&Spec] = &[
     &role::SPEC,
     &token::SPEC,
     &acl::SPEC,
+    &realm::REALM_SPEC,
+    &realm::SYNC_SPEC,
+    &realm::SYNC_JOB_SPEC,
     &firewall_rule::SPEC,
     &firewall_group::SPEC,
     &firewall_ipset::SPEC,
