@@ -7,6 +7,7 @@ mod firewall;
 mod fronts;
 mod mappings;
 mod metric_servers;
+mod node_settings;
 mod notifications;
 mod objects;
 mod realms;

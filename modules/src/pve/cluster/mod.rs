@@ -14,6 +14,7 @@ pub(crate) mod ha;
 mod info;
 mod mapping;
 mod metric_server;
+mod node;
 mod notification;
 mod object;
 pub(crate) mod pool;
@@ -64,6 +65,9 @@ pub(crate) static SPECS: &[&Spec] = &[
     &metric_server::SPEC,
     &notification::TARGET_SPEC,
     &notification::MATCHER_SPEC,
+    &node::DNS_SPEC,
+    &node::TIMEZONE_SPEC,
+    &node::HOSTS_SPEC,
     &info::NODE_SPEC,
     &info::STORAGE_SPEC,
     &info::TASK_SPEC,
