@@ -222,6 +222,7 @@ fn pve_resource_turns_the_firewall_on_and_keeps_aliases() {
             "
             - pve_resource: {{path: /cluster/options, fields: {{keyboard: de, max_workers: 8}}}}
             - pve_resource: {{path: /cluster/firewall/options, fields: {{enable: true}}}}
+              vars: {{pve_admin_addresses: [192.0.2.200]}}
             - pve_resource: {{path: /nodes/pve2/firewall/options, fields: {{nosmurfs: false}}}}
             - pve_resource: {{path: /nodes/pve1/qemu/101/firewall/options, fields: {{enable: true, policy_in: '{policy}'}}}}
             - pve_resource: {{path: /cluster/firewall/aliases, key: name, id: Gateway, fields: {{cidr: {cidr}}}}}

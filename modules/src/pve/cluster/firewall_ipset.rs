@@ -4,30 +4,33 @@ use std::collections::HashSet;
 use std::net::IpAddr;
 
 use ipnet::IpNet;
+use pvbook_cluster::firewall::IP_SETS;
 use pvbook_cluster::objects::{ObjectChange, ObjectList, field};
 use pvbook_converge::{
-    AtArgument, Change, Diff, Effect, Error, Json, KnownArgs, Map, Module, Observer, Plan, Report,
-    Result, Scope, Spec, Step,
+    AtArgument, Change, Diff, Effect, Error, Json, Map, Module, Observer, Plan, Report, Result,
+    Spec, Step,
 };
-use pvbook_pve::{Request, Vmid, flag};
+use pvbook_pve::{Request, flag};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::any_guest;
 use super::fields::{check_comment, check_id};
 use super::firewall_group::{check_name, group_or_set};
+use super::firewall_owner::{self, Owner, Place};
 use super::object::{Kind, Observed, PLAIN, RETURNS};
-use crate::arguments::{Presence, refuse_arguments};
-use crate::pve::guest::common::GuestSelector;
+use crate::arguments::Presence;
 
 static IP_SET: Kind = Kind {
     noun: "IP set",
-    list: ObjectList::new("/cluster/firewall/ipset", "name"),
+    list: IP_SETS,
     unsets_by_empty: true,
     ..PLAIN
 };
 
-pub(super) static SPEC: Spec = Spec::pve::<IpSet>("firewall_ipset").may_change(may_change).returns(RETURNS).example(
+pub(super) static SPEC: Spec = Spec::pve::<IpSet>("firewall_ipset")
+    .may_change(|args| firewall_owner::may_change(IP_SET.may_change(args), args))
+    .returns(RETURNS)
+    .example(
     "\n- firewall_ipset:\n    name: office\n    entries: [192.0.2.0/24, { cidr: 192.0.2.7, nomatch: true, comment: kiosk }]\n\
      - firewall_ipset: { scope: guest, name: ipfilter-net0, entries: [192.0.2.10] }\n",
 );
@@ -47,24 +50,11 @@ enum Entry {
     },
 }
 
-#[derive(Clone, Copy, Default, PartialEq, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-enum Owner {
-    #[default]
-    Cluster,
-    Guest,
-}
-
 /// Creates, changes or removes an IP set of the cluster or of a guest, which rules name as `+NAME`.
 #[derive(Deserialize, JsonSchema)]
 struct IpSet {
-    /// Whose set it is. `guest` is the host's guest.
-    #[serde(default)]
-    scope: Owner,
-    /// The guest's id. Defaults to the host's `pve_vmid`.
-    vmid: Option<Vmid>,
-    /// The guest's name. Defaults to the inventory name.
-    guest: Option<String>,
+    #[serde(flatten)]
+    owner: Owner,
     /// The set's name, in lower case.
     name: String,
     /// All of its addresses, networks and aliases. An entry may be a map of `cidr`, `comment` and `nomatch`.
@@ -87,17 +77,6 @@ pub(super) fn canonical(cidr: &str) -> String {
         (_, Ok(address)) => address.to_string(),
         _ => cidr.trim().to_lowercase(),
     }
-}
-
-fn may_change(args: &KnownArgs) -> Vec<Scope> {
-    let of_guest = Scope::firewall(args.text("vmid").and_then(|id| id.parse().ok()));
-    let mut scopes = IP_SET.may_change(args);
-    match args.text("scope").as_deref() {
-        Some("guest") => return vec![of_guest],
-        None if args.given("scope").is_some() => scopes.push(of_guest),
-        _ => {}
-    }
-    scopes
 }
 
 /// One entry of a set.
@@ -197,34 +176,43 @@ impl Edit {
         }
     }
 
-    fn step_and_diff(&self, set: &str, entries: ObjectList<'_>) -> (Step, Diff) {
-        let (Self::Add(member) | Self::Update { old: member, .. } | Self::Remove(member)) = self;
-        let cidr = &member.cidr;
-        let object = entries.object(cidr);
-        let (request, change, before, after) = match self {
+    fn write(&self, entries: ObjectList<'_>) -> (Request, Effect) {
+        let object = entries.object(self.cidr());
+        let (request, change) = match self {
             Self::Add(new) => {
                 let (request, mut fields) =
-                    new.send(Request::post(entries.path).param("cidr", cidr));
-                fields.insert("cidr".into(), cidr.as_str().into());
-                (request, ObjectChange::Create(fields), None, Some(new))
+                    new.send(Request::post(entries.path).param("cidr", &new.cidr));
+                fields.insert("cidr".into(), new.cidr.as_str().into());
+                (request, ObjectChange::Create(fields))
             }
-            Self::Update { old, new } => {
+            Self::Update { new, .. } => {
                 let (request, mut fields) = new.send(Request::put(object.path()));
                 for key in ["comment", "nomatch"] {
                     fields.entry(key).or_insert(Json::Null);
                 }
-                (request, ObjectChange::Update(fields), Some(old), Some(new))
+                (request, ObjectChange::Update(fields))
             }
-            Self::Remove(old) => (
-                Request::delete(object.path()),
-                ObjectChange::Remove,
-                Some(old),
-                None,
-            ),
+            Self::Remove(_) => (Request::delete(object.path()), ObjectChange::Remove),
         };
+        (request, Effect::object(object, change))
+    }
+
+    fn cidr(&self) -> &str {
+        let (Self::Add(member) | Self::Update { old: member, .. } | Self::Remove(member)) = self;
+        &member.cidr
+    }
+
+    fn step_and_diff(&self, set: &str, entries: ObjectList<'_>) -> (Step, Diff) {
+        let cidr = self.cidr();
+        let (before, after) = match self {
+            Self::Add(new) => (None, Some(new)),
+            Self::Update { old, new } => (Some(old), Some(new)),
+            Self::Remove(old) => (Some(old), None),
+        };
+        let (request, effect) = self.write(entries);
         let verb = if after.is_some() { "set" } else { "remove" };
         let label = format!("{verb} {cidr} in IP set {set}");
-        let step = Step::api(label, request, Effect::object(object, change))
+        let step = Step::api(label, request, effect)
             .exclusive(entries.path)
             .wait_before_resending()
             .raced_if("already exists");
@@ -284,11 +272,7 @@ impl Module for IpSet {
     type Observed = Option<Found>;
 
     fn check(&self) -> Result<()> {
-        refuse_arguments([(
-            self.scope == Owner::Cluster && (self.vmid.is_some() || self.guest.is_some()),
-            if self.vmid.is_some() { "vmid" } else { "guest" },
-            "`vmid` and `guest` need `scope: guest`",
-        )])?;
+        self.owner.check()?;
         let mut addresses = HashSet::new();
         for (position, member) in self.wanted().iter().enumerate() {
             member.check().at(position).at("entries")?;
@@ -302,28 +286,14 @@ impl Module for IpSet {
 
     async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {
         let pve = observer.pve()?;
-        let selector = GuestSelector {
-            vmid: self.vmid,
-            name: self.guest.clone(),
-            node: None,
+        let Some(place) = self.owner.find(observer, "ipset", self.state).await? else {
+            return Ok(None);
         };
-        // In this module `name` is the set's, and the guest's is `guest`.
-        let at_guest = |error: Error| error.renaming_argument("name", "guest");
-        let guest = match self.scope {
-            Owner::Cluster => None,
-            Owner::Guest => match any_guest(&selector, observer).await.map_err(at_guest)? {
-                (_, Some(guest)) => Some(guest),
-                _ if self.state == Presence::Absent => return Ok(None),
-                (search, None) => return Err(at_guest(search.absent())),
-            },
-        };
-        let (list, privilege) = match &guest {
-            Some(guest) => (
-                guest.path("/firewall/ipset"),
-                (guest.acl(), "VM.Config.Network"),
-            ),
-            None => (IP_SET.list.path.to_owned(), ("/".to_owned(), "Sys.Modify")),
-        };
+        let Place {
+            list,
+            privilege,
+            guest,
+        } = place;
         let mut object = group_or_set(
             &IP_SET,
             &list,
@@ -351,6 +321,7 @@ impl Module for IpSet {
             let help = "`entries` is the whole set: list them all, in a task with `run_once`";
             return Err(Error::invalid(message).help(help).at("entries"));
         }
+        set.check_lockout(&pve).await?;
         if self.entries.is_none() || self.state == Presence::Absent {
             let edits = Vec::new();
             return Ok(Some(Found { set, edits }));
@@ -369,6 +340,11 @@ impl Module for IpSet {
             }
         }
         let edits = edits(&current, &wanted);
+        if !set.writes() {
+            let entries = ObjectList::new(&path, "cidr");
+            let effects: Vec<_> = edits.iter().map(|edit| edit.write(entries).1).collect();
+            pve.check_lockout(&effects).await.at("entries")?;
+        }
         Ok(Some(Found { set, edits }))
     }
 

@@ -6,8 +6,11 @@ mod api;
 mod backup_job;
 mod datacenter;
 mod fields;
+mod firewall_alias;
 mod firewall_group;
 mod firewall_ipset;
+mod firewall_options;
+mod firewall_owner;
 mod firewall_rule;
 mod group;
 pub(crate) mod ha;
@@ -51,9 +54,11 @@ pub(crate) static SPECS: &[&Spec] = &[
     &realm::REALM_SPEC,
     &realm::SYNC_SPEC,
     &realm::SYNC_JOB_SPEC,
+    &firewall_options::SPEC,
     &firewall_rule::SPEC,
     &firewall_group::SPEC,
     &firewall_ipset::SPEC,
+    &firewall_alias::SPEC,
     &sdn::ZONE_SPEC,
     &sdn::VNET_SPEC,
     &sdn::SUBNET_SPEC,

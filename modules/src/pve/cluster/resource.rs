@@ -11,36 +11,25 @@ use serde::Deserialize;
 
 use super::api::{api_path, changed_by_known};
 use super::fields::{is_empty, is_secret, same, send};
+use super::firewall_alias::{ALIAS, stored_address};
 use super::firewall_ipset::canonical;
 use super::object::{self, Fields, Kind, Object, Observed, PLAIN, RETURNS};
 use super::sdn::{SUBNET, VNET, ZONE};
-use super::{backup_job, group, ha, metric_server, role, storage, token, user};
+use super::{backup_job, group, ha, metric_server, node, realm, role, storage, token, user};
 use crate::arguments::{Presence, refuse_arguments};
-
-/// PVE lists a firewall alias with the version of its address (pve-firewall, `parse_alias` in Firewall.pm).
-static ALIAS: Kind = Kind {
-    added: |alias| {
-        let version = if field(alias, "cidr").contains(':') {
-            6
-        } else {
-            4
-        };
-        serde_json::json!({ "ipversion": version })
-    },
-    ..PLAIN
-};
 
 pub(super) static SPEC: Spec = Spec::pve::<Resource>("pve_resource")
     .returns(RETURNS)
     .may_change(may_change)
     .example(
         "
-- pve_resource: { path: /cluster/options, fields: { keyboard: de } }
+- pve_resource: { path: /nodes/pve1/config, fields: { description: Rack 4 } }
 - pve_resource:
-    path: /cluster/firewall/aliases
-    key: name
-    id: gateway
-    fields: { cidr: 192.0.2.1, comment: The router }
+    path: /cluster/sdn/controllers
+    key: controller
+    id: evpn1
+    create_only: { type: evpn }
+    fields: { asn: 65000, peers: [192.0.2.11, 192.0.2.12] }
 ",
     );
 
@@ -129,11 +118,11 @@ struct Resource {
 /// For an endpoint whose update is known to replace the whole object: the fields to send again, so that they stay.
 fn replaced_fields(path: &str) -> Fields {
     match segments(path)[..] {
-        [.., "firewall", "aliases", _] => &["cidr", "comment"],
+        [.., "firewall", "aliases", _] => ALIAS.resent,
         [.., "firewall", "ipset", _, _] | [.., "firewall", "ipset", _, _, _] => {
             &["nomatch", "comment"]
         }
-        ["nodes", _, "dns"] => &["search", "dns1", "dns2", "dns3"],
+        ["nodes", _, "dns"] => node::DNS.resent,
         ["cluster", "sdn", "zones", _] => ZONE.resent,
         ["cluster", "sdn", "vnets", _] => VNET.resent,
         ["cluster", "sdn", "vnets", _, "subnets", _] => SUBNET.resent,
@@ -172,6 +161,7 @@ fn shown_as(object: &ObjectId) -> &'static Kind {
         &role::ROLE,
         &backup_job::JOB,
         &metric_server::SERVER,
+        &realm::SYNC_JOB,
         &ha::RESOURCE,
         &ha::GROUP,
         &ha::RULE,
@@ -195,15 +185,13 @@ fn is_same_id(path: &str, one: &str, other: &str) -> bool {
 }
 
 impl Resource {
-    /// The task's fields as PVE will store them. It keeps an alias for one address without its prefix (pve-firewall,
-    /// `parse_ip_or_cidr` in `Firewall.pm`).
+    /// The task's fields as PVE will store them.
     fn stored_fields(&self, list: &str) -> Map {
         let mut fields = self.fields.clone();
         if list.ends_with("/firewall/aliases")
             && let Some(Json::String(cidr)) = fields.get_mut("cidr")
         {
-            let whole = if cidr.contains(':') { "/128" } else { "/32" };
-            *cidr = cidr.trim_end_matches(whole).to_owned();
+            *cidr = stored_address(cidr).to_owned();
         }
         fields
     }
@@ -416,6 +404,7 @@ impl Module for Resource {
         }
         let mut observed = object.compare_with(observer, current).await?;
         observed.literal = true;
+        observed.check_lockout(&pve).await?;
         let lost = self.dropped(observer, &observed)?;
         let unapplied = self.unapplied(&observed);
         observed.report = observed.report.warn_all(lost).warn_all(unapplied);

@@ -9,8 +9,8 @@ mod list;
 use pvbook_cluster::firewall::{RuleChange, rules_at};
 use pvbook_cluster::objects::{field, scope_of};
 use pvbook_converge::{
-    AtArgument, Change, Diff, Error, Guest, Json, KnownArgs, Module, Observer, Plan, Report,
-    Result, Scope, Spec,
+    AtArgument, Change, Diff, Effect, Error, Guest, Json, KnownArgs, Module, Observer, Plan,
+    Report, Result, Scope, Spec,
 };
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -471,6 +471,16 @@ impl Module for Rule {
                     .await
                     .at(key)?;
             }
+        }
+        // A draft is disabled, so neither adding nor moving it changes what gets in. Only those two have no diff.
+        if let Next::Write {
+            change,
+            diff: Some(_),
+            ..
+        } = &next
+        {
+            let effect = Effect::firewall_rule(&list.path, change.clone());
+            pve.check_lockout(&[effect]).await?;
         }
         Ok(Some(Observed { target, list, next }))
     }
