@@ -1,6 +1,6 @@
 //! The fault sweep over the cluster's objects.
 
-use crate::reliability::sweep::Scenario;
+use crate::reliability::sweep::{Rules, Scenario};
 
 const BASE: Scenario = Scenario {
     cluster: super::GUESTS,
@@ -235,5 +235,161 @@ fn full_sweep_of_sdn() {
         - sdn_zone: {name: lab, state: absent}
         - sdn_apply:
         ",
+    );
+}
+
+/// For a play that does its work anew in each run.
+const UNSETTLED: Rules = Rules {
+    settles: false,
+    ..Rules::USUAL
+};
+
+#[test]
+fn settings_survive_a_sample_of_faults() {
+    let tasks = "
+        - pve_datacenter: {migration: {network: 198.51.100.0/24}}
+        - pve_mapping: {name: media, type: dir, map: [{node: pve1, path: /srv}]}
+        - pve_notification_matcher: {name: default-matcher, enabled: false}
+        - pve_realm: {name: office, type: ad, server1: 192.0.2.40, domain: example.com}
+        - replication_job: {name: proxy, vmid: 200, state: absent}
+        - firewall_alias: {name: office, cidr: 198.51.100.0/24}
+        - node_hosts: {node: pve2, address: 192.0.2.50, names: nas}
+    ";
+    let cluster = super::replication::CLUSTER;
+    Scenario {
+        cluster,
+        tasks,
+        ..BASE
+    }
+    .sweep("settings", 67);
+}
+
+#[test]
+#[ignore = "the long form"]
+fn full_sweep_of_datacenter_options() {
+    life(
+        "datacenter options",
+        "",
+        "- pve_datacenter: {max_workers: '{{ new | default(1) }}', bwlimit: {clone: '{{ new | default(1) }}'}}",
+        "- pve_datacenter: {max_workers: '', bwlimit: {}}",
+    );
+}
+
+#[test]
+#[ignore = "the long form"]
+fn full_sweep_of_mappings() {
+    life(
+        "mappings",
+        "",
+        "- pve_mapping: {name: key, type: usb, map: [{node: 'pve{{ new | default(1) }}', id: '1050:0407'}]}",
+        "- pve_mapping: {name: key, type: usb, state: absent}",
+    );
+}
+
+#[test]
+#[ignore = "the long form"]
+fn full_sweep_of_notifications() {
+    life(
+        "notifications",
+        "",
+        "
+        - pve_notification_target:
+            name: chat
+            type: webhook
+            method: post
+            url: https://192.0.2.71/hook
+            secrets: \"{{ {'a': 'canary-1', 'b': 'canary-2'} if new is defined else {'a': 'canary-1'} }}\"
+        - pve_notification_matcher: {name: all, target: chat, comment: '{{ new | default(1) }}'}
+        ",
+        "
+        - pve_notification_matcher: {name: all, state: absent}
+        - pve_notification_target: {name: chat, state: absent}
+        ",
+    );
+}
+
+#[test]
+#[ignore = "the long form"]
+fn full_sweep_of_replication() {
+    life(
+        "replication",
+        super::replication::CLUSTER,
+        "- replication_job: {target: pve2, rate: '{{ new | default(1) }}'}",
+        "- replication_job: {state: absent}",
+    );
+}
+
+#[test]
+#[ignore = "the long form"]
+fn full_sweep_of_realms() {
+    let making = "
+        - pve_realm: {name: office, type: ad, server1: 192.0.2.40, domain: example.com, password: canary-1,
+                      default: '{{ new is defined }}'}
+        - pve_realm_sync_job: {name: nightly, realm: office, schedule: '0{{ new | default(1) }}:00', scope: both}
+    ";
+    let removing = "
+        - pve_realm_sync_job: {name: nightly, state: absent}
+        - pve_realm: {name: office, state: absent}
+    ";
+    life("realms", "", making, removing);
+    Scenario {
+        cluster: "users: {ada@office: {}}",
+        setup: Some(making),
+        tasks: "- pve_realm_sync: {realm: office, scope: both, remove_vanished: entry}",
+        ..BASE
+    }
+    .sweep_under("a realm's sync", 1, UNSETTLED);
+}
+
+/// The grant must stay, and the secret that the task returns must be one that PVE takes.
+#[test]
+#[ignore = "the long form"]
+fn full_sweep_of_a_regenerated_token() {
+    Scenario {
+        setup: Some(
+            "
+            - pve_token: {user: root@pam, name: ci}
+            - pve_acl: {path: /vms, roles: PVEAuditor, tokens: root@pam!ci}
+            ",
+        ),
+        tasks: "
+        - pve_token: {user: root@pam, name: ci, regenerate: true}
+          register: made
+        - pve_api: {path: /version}
+          vars: {pve_token: '{{ made.token }}'}
+        ",
+        ..BASE
+    }
+    .sweep_under("a regenerated token", 1, UNSETTLED);
+}
+
+#[test]
+#[ignore = "the long form"]
+fn full_sweep_of_firewall_options() {
+    life(
+        "firewall options",
+        super::GUESTS,
+        "
+        - firewall_alias: {name: office, cidr: '192.0.2.{{ new | default(1) }}'}
+        - firewall_options: {scope: guest, enabled: '{{ new is defined }}'}
+        - firewall_options: {scope: cluster, enabled: '{{ new is defined }}'}
+          vars: {pve_admin_addresses: [192.0.2.200]}
+        ",
+        "- firewall_alias: {name: office, state: absent}",
+    );
+}
+
+#[test]
+#[ignore = "the long form"]
+fn full_sweep_of_node_settings() {
+    life(
+        "node settings",
+        "",
+        "
+        - node_dns: {node: pve2, search: example.com, servers: '192.0.2.{{ new | default(1) }}'}
+        - node_timezone: {node: pve2, timezone: 'Etc/GMT+{{ new | default(1) }}'}
+        - node_hosts: {node: pve2, address: 192.0.2.50, names: 'nas{{ new | default(1) }}'}
+        ",
+        "- node_hosts: {node: pve2, address: 192.0.2.50, state: absent}",
     );
 }

@@ -11,6 +11,9 @@ pub const GENERATORS: &[Generator] = &[
     Generator::new("pve_role", pve_role),
     Generator::new("pve_token", pve_token),
     Generator::new("pve_acl", pve_acl),
+    Generator::new("pve_realm", pve_realm),
+    Generator::new("pve_realm_sync", pve_realm_sync),
+    Generator::new("pve_realm_sync_job", pve_realm_sync_job).since("8.0"),
 ];
 
 pub fn user(draft: &Draft, name: &str) -> Value {
@@ -56,9 +59,10 @@ pub fn token(draft: &Draft, id: &str) -> Value {
     if draft.must_make(Kind::User, owner) {
         draft.add("pve_user", user(draft, owner));
     }
+    let regenerate = draft.maybe(20, &[true]);
     json!({
-        "user": owner, "name": name, "comment": comment(draft),
-        "privsep": draft.maybe(40, &[true, false]), "regenerate": draft.maybe(20, &[true]),
+        "user": owner, "name": name, "comment": comment(draft), "privsep": draft.maybe(40, &[true, false]),
+        "regenerate": regenerate, "discard_grants": regenerate.filter(|_| draft.chance(70)),
     })
 }
 
@@ -92,4 +96,59 @@ fn pve_acl(draft: &Draft) -> Call {
         args["propagate"] = draft.maybe(30, &[true, false]).into();
     }
     args.into()
+}
+
+fn directory(draft: &Draft) -> Value {
+    json!({
+        "name": "office", "type": "ldap", "base_dn": "dc=example", "user_attr": "uid", "comment": comment(draft),
+        "server1": draft.pick(&["192.0.2.40", "ldap.example.com"]),
+        "port": draft.maybe(30, &[json!(1389), json!("")]),
+        "default": draft.maybe(40, &[true, false]),
+        "bind_dn": draft.maybe(40, &["cn=one", "cn=two"]),
+        "password": draft.maybe(30, &["first-password"]),
+    })
+}
+
+fn need_directory(draft: &Draft) -> &'static str {
+    if draft.must_make(Kind::Part, "realms/office") {
+        draft.add("pve_realm", directory(draft));
+    }
+    "office"
+}
+
+fn pve_realm(draft: &Draft) -> Call {
+    let name = draft.pick(&["office", "office", "sso", "pve"]);
+    if name == "pve" {
+        return json!({"name": name, "default": draft.flag(), "comment": comment(draft)}).into();
+    }
+    if draft.removes(Kind::Part, &format!("realms/{name}")) {
+        return absent_perhaps_by_force(draft, name);
+    }
+    if name == "office" {
+        return directory(draft).into();
+    }
+    json!({
+        "name": name, "type": "openid", "issuer_url": "https://192.0.2.41", "client_id": "pve",
+        "client_key": draft.maybe(50, &["first-key", "second-key", ""]),
+        "default": draft.maybe(40, &[true, false]),
+    })
+    .into()
+}
+
+fn pve_realm_sync(draft: &Draft) -> Call {
+    let scope = draft.pick(&["users", "groups", "both"]);
+    json!({"realm": need_directory(draft), "scope": scope, "remove_vanished": draft.maybe(30, &[["entry"]])}).into()
+}
+
+fn pve_realm_sync_job(draft: &Draft) -> Call {
+    if draft.removes(Kind::Part, "jobs/sync") {
+        return absent("sync");
+    }
+    json!({
+        "name": "sync", "realm": need_directory(draft), "scope": draft.pick(&["users", "both"]),
+        "schedule": draft.pick(&["daily", "03:00"]), "enabled": draft.maybe(30, &[true, false]),
+        "enable_new": draft.maybe(30, &[true, false]),
+        "remove_vanished": draft.maybe(40, &[json!([]), json!(["entry", "acl"])]),
+    })
+    .into()
 }

@@ -9,6 +9,7 @@ mod community;
 mod containers;
 mod guests;
 mod network;
+mod settings;
 pub mod storage;
 mod vms;
 
@@ -26,6 +27,7 @@ const FAMILIES: &[&[Generator]] = &[
     cluster::GENERATORS,
     access::GENERATORS,
     network::GENERATORS,
+    settings::GENERATORS,
     community::GENERATORS,
 ];
 
@@ -133,7 +135,7 @@ pub fn make(draft: &Draft, kind: Kind, name: &'static str) {
         Kind::HaGroup => draft.add("ha_group", cluster::group(draft, name)),
         Kind::SecurityGroup => draft.add("firewall_group", json!({"name": name})),
         Kind::IpSet => draft.add("firewall_ipset", network::ipset(draft, name)),
-        Kind::Alias => draft.add("pve_resource", network::alias(draft, name)),
+        Kind::Alias => draft.add("firewall_alias", network::own_alias(draft, name)),
         Kind::BackupJob | Kind::HaRule | Kind::Running | Kind::UnderHa | Kind::Part => {
             panic!("no task needs a {kind:?}")
         }

@@ -13,6 +13,8 @@ pub const GENERATORS: &[Generator] = &[
     Generator::new("firewall_group", firewall_group),
     Generator::new("firewall_ipset", firewall_ipset),
     Generator::new("firewall_rule", firewall_rule),
+    Generator::new("firewall_alias", firewall_alias),
+    Generator::new("firewall_options", firewall_options),
 ];
 
 /// A bridge that every node has, one that only pve2 has, or a vnet that has as a rule been applied.
@@ -114,18 +116,31 @@ pub fn ipset(draft: &Draft, name: &str) -> Value {
 }
 
 fn firewall_ipset(draft: &Draft) -> Call {
-    let name = draft.name(Kind::IpSet);
+    of_cluster_or_guest(draft, Kind::IpSet, ipset)
+}
+
+pub fn own_alias(draft: &Draft, name: &str) -> Value {
+    let cidr = draft.pick(&["192.0.2.1/32", "192.0.2.0/24", "2001:db8::1"]);
+    json!({"name": name, "cidr": cidr, "comment": draft.maybe(50, &["one", "two", ""])})
+}
+
+fn firewall_alias(draft: &Draft) -> Call {
+    of_cluster_or_guest(draft, Kind::Alias, own_alias)
+}
+
+fn of_cluster_or_guest(draft: &Draft, kind: Kind, arguments: fn(&Draft, &str) -> Value) -> Call {
+    let name = draft.name(kind);
     if draft.chance(65) {
-        if draft.removes(Kind::IpSet, name) {
+        if draft.removes(kind, name) {
             return absent_perhaps_by_force(draft, name);
         }
-        return ipset(draft, name).into();
+        return arguments(draft, name).into();
     }
     let guest = draft.any_guest();
     let mut args = if draft.removes(Kind::Part, &guest.part(name)) {
         json!({"name": name, "state": "absent"})
     } else {
-        ipset(draft, name)
+        arguments(draft, name)
     };
     args["scope"] = "guest".into();
     if draft.style == Style::Arguments {
@@ -133,6 +148,28 @@ fn firewall_ipset(draft: &Draft) -> Call {
         args["vmid"] = guest.vmid().into();
     }
     draft.for_hosts_of(guest, args)
+}
+
+/// With the cluster's firewall on, the guard against a lockout refuses some of the later tasks.
+fn firewall_options(draft: &Draft) -> Call {
+    let enabled = draft.maybe(70, &[true, true, false]);
+    let policy = draft.maybe(70, &["ACCEPT", "ACCEPT", "ACCEPT", "DROP", ""]);
+    match draft.pick(&["cluster", "node", "guest"]) {
+        "guest" => {
+            let args = json!({"scope": "guest", "enabled": enabled, "policy_in": policy});
+            draft.on(draft.any_guest(), args)
+        }
+        "node" => json!({
+            "scope": "node", "node": draft.node(), "enabled": enabled,
+            "nf_conntrack_max": draft.maybe(40, &[json!(65536), json!("")]),
+        })
+        .into(),
+        _ => json!({
+            "scope": "cluster", "enabled": enabled, "policy_in": policy,
+            "log_ratelimit": draft.maybe(40, &[json!({"burst": 9}), json!({"enable": false}), json!({})]),
+        })
+        .into(),
+    }
 }
 
 fn firewall_rule(draft: &Draft) -> Call {
