@@ -168,6 +168,11 @@ impl Error {
         self
     }
 
+    pub fn with_all(mut self, values: impl IntoIterator<Item = (String, Json)>) -> Self {
+        self.0.values.extend(values);
+        self
+    }
+
     /// Says what was being tried.
     pub fn context(mut self, what: impl fmt::Display) -> Self {
         self.0.message = format!("{what}: {}", self.0.message);

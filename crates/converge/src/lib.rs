@@ -41,3 +41,6 @@ pub use spec::{ArgProblem, Kind, KnownArgs, Param, Spec, boolean};
 pub use stages::{Halt, Stages};
 pub use step::{Step, TargetShell};
 pub use task::{Mode, Task, TaskContext};
+
+/// What Ansible puts in the place of a secret argument.
+pub const CENSORED: &str = "VALUE_SPECIFIED_IN_NO_LOG_PARAMETER";

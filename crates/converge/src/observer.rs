@@ -142,6 +142,16 @@ impl Observer {
         self.state.is_preflight
     }
 
+    /// Something that the task needs is not there. A plan allows that an earlier task may supply it. Check mode
+    /// fails, as Ansible's does.
+    pub fn missing(&self, error: Error) -> Error {
+        if self.state.is_plan || self.state.is_preflight {
+            Error::undetermined(error.to_string())
+        } else {
+            error
+        }
+    }
+
     /// Finds a file on the control machine by Ansible's search path; `folder` is `files` or `templates`.
     pub fn find_file(&self, folder: &str, name: &str) -> Result<PathBuf> {
         self.task.context.find_file(folder, name)

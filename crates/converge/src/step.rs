@@ -3,12 +3,13 @@
 use std::rc::Rc;
 
 use futures_util::future::LocalBoxFuture;
+use pvbook_cluster::succeeded;
 use pvbook_pve::{NodeName, Request, Vmid};
 use pvbook_remote::{Output, Script};
 
 use crate::executor::guarding::Shown;
 use crate::executor::interim::Interim;
-use crate::{Effect, Guest, Json, Observer, Purpose, Result, Storage};
+use crate::{Effect, Guest, Json, Map, Observer, Purpose, Result, Storage};
 
 pub(crate) enum Write {
     Api(Request),
@@ -35,6 +36,7 @@ impl TargetShell<'_> {
 }
 
 type Explain = Box<dyn Fn(&str) -> Option<String>>;
+type DescribeFailure = Box<dyn Fn(&Output) -> Map>;
 type Excuse = Box<dyn Fn(&[String]) -> Option<Vec<String>>>;
 
 pub struct Step {
@@ -49,6 +51,7 @@ pub struct Step {
     pub(crate) raced: Vec<String>,
     pub(crate) explain: Option<Explain>,
     pub(crate) excuse: Option<Excuse>,
+    describe_failure: Option<DescribeFailure>,
     pub(crate) guest: Option<Vmid>,
     /// The guest whose lock the executor waits out first.
     pub(crate) needs_unlocked: Option<Box<Guest>>,
@@ -82,6 +85,7 @@ impl Step {
             raced: Vec::new(),
             explain: None,
             excuse: None,
+            describe_failure: None,
             guest: None,
             needs_unlocked: None,
             allocates: None,
@@ -226,6 +230,24 @@ impl Step {
     pub fn explain(mut self, explain: impl Fn(&str) -> Option<String> + 'static) -> Self {
         self.explain = Some(Box::new(explain));
         self
+    }
+
+    /// Makes more fields for the task's result from what the script printed, if it fails.
+    pub fn describe_failure(mut self, describe: impl Fn(&Output) -> Map + 'static) -> Self {
+        self.describe_failure = Some(Box::new(describe));
+        self
+    }
+
+    /// The script's output, or the error that its exit status stands for.
+    pub(crate) fn accept(&self, output: Output) -> Result<Output> {
+        if self.any_status || output.success() {
+            return Ok(output);
+        }
+        let fields = match &self.describe_failure {
+            Some(describe) => describe(&output),
+            None => Map::new(),
+        };
+        succeeded(&self.label, output).map_err(|error| error.with_all(fields))
     }
 
     /// Reads the end of a failed task's log. If it gives warnings, the task did its work and the step is done.

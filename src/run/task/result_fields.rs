@@ -5,7 +5,7 @@
 
 use std::collections::HashSet;
 
-use pvbook_converge::{Json, Map, Spec};
+use pvbook_converge::{CENSORED, Json, Map, Spec};
 use serde_json::json;
 
 use crate::report::Change;
@@ -13,9 +13,6 @@ use crate::secrets;
 
 const DIFF: &str = "diff";
 const INVOCATION: &str = "invocation";
-
-/// What Ansible puts in the place of a secret argument.
-const CENSORED: &str = "VALUE_SPECIFIED_IN_NO_LOG_PARAMETER";
 
 /// The arguments whose values end up in a file or a request, which may be private.
 const PAYLOAD_ARGUMENTS: &[&str] = &[

@@ -12,7 +12,6 @@ use crate::permits::{Claim, Grant};
 use crate::step::Write;
 use crate::{Clearance, Done, Effect, Error, Guest, Json, Progress, Result, Scope, Step};
 use pvbook_cluster::Session;
-use pvbook_cluster::succeeded;
 
 /// The loser of a race for an id fails within about a second, so a task that has run this long owns its id.
 const ID_SETTLES: Duration = Duration::from_secs(3);
@@ -310,11 +309,7 @@ impl ModuleCall<'_> {
                     .await?
             }
         };
-        let output = if step.any_status {
-            output
-        } else {
-            succeeded(&step.label, output)?
-        };
+        let output = step.accept(output)?;
         Ok(Some(Done {
             reply: Json::Null,
             output: Some(output),
