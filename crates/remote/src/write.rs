@@ -57,6 +57,14 @@ if [ "${pv_got%% *}" != "$pv_sha256" ]; then
 fi
 "#;
 
+/// Runs `pv_check`. If that fails, its stdout becomes the script's, and the complaint has its stderr and its stdout.
+const VALIDATE: &str = r#"pv_said=$( { pv_out=$(pv_check </dev/null; echo ".$?"); printf 'pv_stdout=%s' "$pv_out"; } 2>&1)
+case $pv_said in *.0) ;; *)
+  pv_out=${pv_said#*pv_stdout=}; printf %s "${pv_out%.*}"
+  printf 'failed to validate: rc:%s error:%s%s' "${pv_out##*.}" "${pv_said%%pv_stdout=*}" "${pv_out%.*}" >&2; exit 1;;
+esac
+"#;
+
 // GNU's cp carries over the owner, mode, ACL and extended attributes in one process; before 8.17
 // it also empties the file. Failures are tolerated because nobody asked for these attributes: some
 // file systems (CIFS, /etc/pve) have none, and only root may give a file away.
@@ -190,10 +198,7 @@ impl Script {
         let settle = attributes.access() + &attributes.relabel("\"$pv_new\"");
         text.extend([PREPARE, &attributes.receive(feed), verify, INHERIT, &settle]);
         if let Some(check) = &attributes.validate {
-            text.push_str(&format!(
-                "pv_said=$( ({check}\n) 2>&1 </dev/null) || \
-                 {{ printf 'failed to validate: rc:%s error:%s\\n' \"$?\" \"$pv_said\" >&2; exit 1; }}\n"
-            ));
+            text.push_str(&format!("pv_check() ({check}\n)\n{VALIDATE}"));
         }
         if let Some(backup) = &attributes.backup {
             let backup = quote_path(backup);

@@ -1,11 +1,11 @@
 //! Planning the script that brings one file to the wanted content and access.
 
-use pvbook_converge::{Change, Diff, Error, Map, Observer, Plan, Report, Result, Step};
-use pvbook_remote::{Attributes, Content, Script, quote};
+use pvbook_converge::{Change, Diff, Done, Error, Map, Observer, Plan, Report, Result, Step};
+use pvbook_remote::{Attributes, Content, Output, Script, lines_of, quote};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::entry::{Entry, FORMAT, Kind};
+use super::entry::{Entry, FORMAT, Kind, fields};
 use super::path::exact;
 use super::privacy::Privacy;
 use super::probe::DIFF_LIMIT;
@@ -97,6 +97,22 @@ fn validator(command: &str) -> Result<String> {
         .join(" "))
 }
 
+/// The status and the streams of the `validate` command, if that is what made a write fail.
+fn validation_fields(output: &Output) -> Option<Map> {
+    let stdout = String::from_utf8_lossy(&output.stdout);
+    let complaint = String::from_utf8_lossy(&output.stderr);
+    let (_, details) = complaint.split_once("failed to validate: rc:")?;
+    let (status, both_streams) = details.split_once(" error:")?;
+    let stderr = both_streams.strip_suffix(&*stdout).unwrap_or(both_streams);
+    Some(fields([
+        ("exit_status", status.parse::<i32>().ok()?.into()),
+        ("stdout_lines", lines_of(&stdout).into()),
+        ("stdout", stdout.as_ref().into()),
+        ("stderr_lines", lines_of(stderr).into()),
+        ("stderr", stderr.into()),
+    ]))
+}
+
 /// Where new content comes from.
 #[derive(Clone)]
 pub(crate) enum Source {
@@ -114,12 +130,19 @@ pub(crate) struct Edit {
     pub rewrites: bool,
     label: String,
     lock: String,
+    /// The path as it was found, for the result of a failure.
+    described: Map,
 }
 
 impl Edit {
     /// Hosts that delegate edits of one file to one machine take turns, so none is lost.
     pub fn step(&self) -> Step {
-        Step::script(&self.label, self.script.clone()).exclusive(&self.lock)
+        let described = self.described.clone();
+        Step::script(&self.label, self.script.clone())
+            .exclusive(&self.lock)
+            .describe_failure(move |output| {
+                validation_fields(output).unwrap_or_else(|| described.clone())
+            })
     }
 
     /// See [`Script::brief`].
@@ -193,12 +216,16 @@ impl File {
             .unwrap_or_default()
     }
 
+    /// The path with its [summary](File::summary).
+    pub fn described(&self) -> Map {
+        let mut described = fields([("path", self.path.as_str().into())]);
+        described.extend(self.summary());
+        described
+    }
+
     /// A failure whose result describes the path.
     pub(super) fn refusal(&self, message: String) -> Error {
-        let mut error = Error::failed(message).with("path", self.path.as_str());
-        for (name, value) in self.summary() {
-            error = error.with(&name, value);
-        }
+        let mut error = Error::failed(message).with_all(self.described());
         let warnings = self.unknown_owner_warnings();
         if !warnings.is_empty() {
             error = error.with("warnings", warnings);
@@ -225,7 +252,17 @@ impl File {
     }
 
     /// Makes `edit` the last step of `change`, and has the result describe the path as it is afterwards.
-    pub(super) fn end_change_with(&self, change: Change, mut edit: Edit) -> Plan {
+    pub(super) fn end_change_with(&self, change: Change, edit: Edit) -> Plan {
+        self.end_change_with_fields(change, edit, |_| Map::new())
+    }
+
+    /// As [`File::end_change_with`], with more fields that are made from what the steps printed.
+    pub(super) fn end_change_with_fields(
+        &self,
+        change: Change,
+        mut edit: Edit,
+        more_fields: impl FnOnce(&[Done]) -> Map + 'static,
+    ) -> Plan {
         edit.script = edit
             .script
             .followed_by(&format!("stat -c \"{FORMAT}\" {}", exact(&self.path)));
@@ -242,7 +279,7 @@ impl File {
                 if let Some((entry, _)) = output.and_then(|output| Entry::parse(&output.stdout)) {
                     report = report.with_all(entry.summary());
                 }
-                Ok(report)
+                Ok(report.with_all(more_fields(&done)))
             });
         change.into()
     }
@@ -281,6 +318,7 @@ impl File {
             rewrites: false,
             label: format!("{verb} {}", self.path),
             lock: format!("file {} on {}", self.real, self.machine),
+            described: self.described(),
         }
     }
 
