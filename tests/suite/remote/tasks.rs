@@ -203,7 +203,7 @@ fn ports_and_downloads_work_with_bash_or_with_busybox_alone() {
          wait_for: {{port: {port}, state: drained, active_connection_states: [SYN_SENT]}}
          get_url: {{url: '{0}/moved', dest: 'HERE/{{{{ inventory_hostname }}}}'}}
          name: live link, get_url: {{url: '{0}/moved', dest: HERE/later}}, check_mode: true
-         name: dead link, get_url: {{url: '{0}/none', dest: HERE/later}}, check_mode: true
+         name: dead link, get_url: {{url: '{0}/none', dest: HERE/later}}, check_mode: true, ignore_errors: true
          name: missing, uri: {{url: '{0}/none', status_code: 404}}",
         web.url
     );
@@ -214,7 +214,7 @@ fn ports_and_downloads_work_with_bash_or_with_busybox_alone() {
         assert_eq!(ran.task(host, "open").status, "failed");
         assert_eq!(ran.task(host, "missing").result["status"], 404);
         assert_eq!(ran.task(host, "live link").status, "changed");
-        assert_eq!(ran.task(host, "dead link").status, "undetermined");
+        assert_eq!(ran.task(host, "dead link").status, "failed");
         assert_eq!(project.read(host), "payload\n");
     }
 }

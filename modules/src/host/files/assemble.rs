@@ -71,12 +71,7 @@ impl Assemble {
         let listing = Fields::read(observer, Script::new(text).brief()).await?;
         if !listing.has("directory") {
             let problem = format!("there is no directory {}", self.src);
-            // In check mode, an earlier task may be what makes it.
-            return Err(if observer.check_mode() {
-                Error::undetermined(problem)
-            } else {
-                Error::failed(problem).at("src")
-            });
+            return Err(observer.missing(Error::failed(problem).at("src")));
         }
         let mut probes = Vec::new();
         for path in listing.all("path").map(String::from_utf8_lossy) {

@@ -45,9 +45,8 @@ struct GetUrl {
     access: Access,
 }
 
-/// Prints the hashes of a download that [`with_hashes`] reads. A system in FIPS mode may refuse MD5.
-const HASH_BODY: &str =
-    r#"pv_field sha1; sha1sum <"$pv_body"; pv_field md5; md5sum <"$pv_body" 2>/dev/null || :"#;
+/// Prints the path and the hashes of a download for [`with_hashes`]. A system in FIPS mode may refuse MD5.
+const HASH_BODY: &str = r#"pv_field src "$pv_body"; pv_field sha1; sha1sum <"$pv_body"; pv_field md5; md5sum <"$pv_body" 2>/dev/null || :"#;
 
 struct Observed {
     file: File,
@@ -70,7 +69,10 @@ enum Freshness {
     SameAsServer(Box<Response>, Fields),
 }
 
-fn with_hashes(report: Report, fields: &Fields) -> Report {
+fn with_hashes(mut report: Report, fields: &Fields) -> Report {
+    if let Some(path) = fields.text("src") {
+        report = report.with("src", path);
+    }
     report
         .with("checksum_src", fields.hash("sha1"))
         .with("md5sum", fields.hash("md5"))
@@ -191,8 +193,20 @@ impl GetUrl {
         Ok(Some(sum.to_ascii_lowercase()))
     }
 
+    /// The failure of a request for `file`.
+    fn refused_for(&self, response: &Response, file: &File) -> Error {
+        refused(response, &self.client.shown_url())
+            .with("dest", file.path.as_str())
+            .with_all(file.summary())
+    }
+
     /// In check mode, finds out whether the download would work, without making it.
-    async fn check_link(&self, observer: &Observer, client: &Client) -> Result<String> {
+    async fn check_link(
+        &self,
+        observer: &Observer,
+        client: &Client,
+        file: &File,
+    ) -> Result<String> {
         let mut request = client.request(10);
         request.head_only();
         let (response, _) = self.query(observer, &request, "").await?;
@@ -200,9 +214,7 @@ impl GetUrl {
         if response.is_success() || matches!(response.status, Some(403 | 405 | 501)) {
             return Ok(response.message);
         }
-        // An earlier task may be what starts the server or publishes the file.
-        let error = refused(&response, &self.client.shown_url());
-        Err(Error::undetermined(error.to_string()))
+        Err(observer.missing(self.refused_for(&response, file)))
     }
 
     /// The name that the server gives the file, asked for with one byte of it.
@@ -235,7 +247,7 @@ impl GetUrl {
         if response.status == Some(304) {
             Ok(Freshness::SameAsServer(response.into(), Fields::default()))
         } else if !is_whole(&response) {
-            Err(refused(&response, &self.client.shown_url()).with("dest", file.path.as_str()))
+            Err(self.refused_for(&response, file))
         } else if fields.has("same") {
             Ok(Freshness::SameAsServer(response.into(), fields))
         } else {
@@ -296,7 +308,7 @@ impl Module for GetUrl {
         if matches!(freshness, Freshness::Outdated) {
             file.write_over_link();
             if observer.check_mode() {
-                link_message = Some(self.check_link(observer, &client).await?);
+                link_message = Some(self.check_link(observer, &client, &file).await?);
             }
         }
         Ok(Observed {
@@ -369,6 +381,7 @@ impl Module for GetUrl {
             .step(Step::script(format!("download {url}"), script))
             .diffs(edit.diffs);
         let backup = edit.backup;
+        let old_file = file.summary();
         let start = Instant::now();
         Ok(Plan::from(change.finish(move |report, done| {
             let fields = Fields::parse(&last_output(done).stdout, &mark);
@@ -385,6 +398,7 @@ impl Module for GetUrl {
                     None => refused(&response, &url).to_string(),
                 };
                 return Ok(report
+                    .with_all(old_file)
                     .with("response", response.message)
                     .changed(false)
                     .fail(message));
