@@ -1,6 +1,7 @@
 //! The fields of a registered result, including `diff` and `invocation`, which no report shows.
 
 use super::tasks::{LOCAL, RUN, project};
+use super::web::Web;
 use crate::support::Project;
 
 fn asserting_project() -> Project {
@@ -80,4 +81,34 @@ fn find_and_fetch_pass_over_a_closed_directory() {
     ));
     chmod("700 d/closed");
     ran.success();
+}
+
+#[test]
+fn a_password_that_a_server_sends_back_is_in_no_key_of_the_result() {
+    let tasks = r#"
+        uri: {url: WEB/telltale, user: u, password: swordfish}, register: r
+        debug: {var: r}
+        assert: {that: "r.json[0]['my_********'] == 'a ********' and r.json[0].VALUE_SPECIFIED_IN_NO_LOG_PARAMETER == 1"}
+        uri: {url: WEB/telltale, user: u, password: swordfish, dest: HERE/no/such}, register: r, failed_when: r.status != 200
+    "#;
+    let project = project(LOCAL, &tasks.replace("WEB", &Web::start().url));
+    for output in ["-vvv", "--output json"] {
+        let ran = project.run(&format!("{RUN} {output}")).success();
+        ran.never_says("swordfish").never_says("Swordfish");
+    }
+}
+
+#[test]
+fn a_missing_source_fails_a_check_and_is_undetermined_in_a_plan() {
+    let tasks = "
+        name: parts, assemble: {src: HERE/none, dest: HERE/whole}, ignore_errors: true
+        name: link, get_url: {url: WEB/none, dest: HERE/got}, ignore_errors: true
+    ";
+    let project = project(LOCAL, &tasks.replace("WEB", &Web::start().url));
+    for (command, status) in [("run --check", "failed"), ("plan", "undetermined")] {
+        let ran = project.json(&format!("{command} site.yml -i hosts.yml"));
+        for task in ["parts", "link"] {
+            assert_eq!(ran.task("box", task).status, status, "{command}: {task}");
+        }
+    }
 }

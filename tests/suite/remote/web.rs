@@ -96,6 +96,13 @@ fn serve(mut stream: TcpStream) -> std::io::Result<()> {
             "",
             format!("{:?}", header("authorization").or(header("cookie"))),
         ),
+        "/no-host" => ("302 Found", "Location: http:file\r\n", String::new()),
+        "/empty-host" => ("302 Found", "Location: http:///file\r\n", String::new()),
+        "/telltale" => (
+            "200 OK",
+            "Content-Type: application/json\r\nX-Swordfish: 1\r\nSet-Cookie: swordfish=1\r\n",
+            json!([{"swordfish": 1, "my_swordfish": "a swordfish"}]).to_string(),
+        ),
         "/empty" => ("204 No Content", "", String::new()),
         "/parts" => {
             let boundary = header("content-type").and_then(|kind| kind.split_once("boundary="));

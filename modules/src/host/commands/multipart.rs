@@ -90,6 +90,11 @@ impl Part {
             };
             head += &format!("Content-Transfer-Encoding: {encoding}\r\n");
         }
+        // Ansible does this to any part, which damages one that is not text.
+        if let Ok(text) = str::from_utf8(&content) {
+            let unix_text = text.replace("\r\n", "\n").replace('\r', "\n");
+            content = unix_text.replace('\n', "\r\n").into_bytes();
+        }
         head += &format!("Content-Type: {}\r\n", self.media_type());
         head += &format!("Content-Disposition: form-data; name={}", quoted(name));
         if let Some(file) = &self.filename {

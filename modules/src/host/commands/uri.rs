@@ -376,13 +376,26 @@ impl Uri {
             if !file.is_directory() {
                 file.write_over_link();
             }
-            let mut described = file.summary();
-            described.insert("path".into(), file.path.as_str().into());
-            observer.pin("dest", || Ok(described.into()))?;
+            observer.pin("dest", || Ok(file.described().into()))?;
             dest = Some(file);
         }
         let script = self.script(observer, hop, dest.as_ref())?;
-        Ok(step(&hop.label(), script))
+        let client = hop.client.clone();
+        // The server may have answered before the body could not be saved.
+        Ok(step(&hop.label(), script).describe_failure(move |output| {
+            let fields = Fields::parse(&output.stdout, Fields::mark());
+            let mut result = Map::from_iter([("stdout".to_owned(), "".into())]);
+            if fields.has("head") {
+                result.extend(describe(
+                    &Response::read(&fields),
+                    &[],
+                    &client,
+                    false,
+                    false,
+                ));
+            }
+            result
+        }))
     }
 
     /// Goes on from the answer to the last request.
@@ -410,11 +423,10 @@ impl Uri {
         }
         let accepted = self.accepted();
         let refused = response.status.filter(|status| !accepted.contains(status));
-        let url = &hop.client.url;
         let result = describe(
             &response,
             &body,
-            url,
+            &hop.client,
             self.return_content,
             refused.is_none(),
         );

@@ -193,6 +193,10 @@ impl Client {
             .any(|key| key.eq_ignore_ascii_case(name))
     }
 
+    pub fn password(&self) -> Option<&str> {
+        self.url_password.as_deref().filter(|text| !text.is_empty())
+    }
+
     /// The URL without its credentials, for messages.
     pub fn shown_url(&self) -> String {
         without_login(&self.url)
