@@ -109,6 +109,9 @@ struct Find {
 /// Prints those of its arguments that are directories which cannot be listed.
 const PRINT_CLOSED: &str = r#"for p; do [ -r "$p" ] && [ -x "$p" ] || printf "%s\0" "$p"; done"#;
 
+/// Python decodes a file in pieces of this size, so Ansible finds a line that comes a piece before a wrong byte.
+const PIECE: usize = 8192;
+
 struct Observed {
     files: Vec<Json>,
     examined: usize,
@@ -173,6 +176,16 @@ fn skipped_paths(fields: &Fields) -> Map {
         }
     }
     skipped
+}
+
+/// Notes that `contains` could not read the file `path`. As in Ansible, the key is the directory that was searched.
+fn note_undecodable(skipped: &mut Map, listing: &Fields, path: &str) {
+    let mut roots = listing.all("root").map(String::from_utf8_lossy);
+    let root = roots.find(|root| std::path::Path::new(path).starts_with(&**root));
+    let reason = format!("'{path}' is in another encoding; no such file is searched");
+    skipped
+        .entry(root.as_deref().unwrap_or(path))
+        .or_insert(reason.into());
 }
 
 /// Puts a listing from `find` in Ansible's order: a directory's files, its subdirectories, and then what those hold.
@@ -300,11 +313,32 @@ impl Find {
         Ok(kept)
     }
 
+    /// The text in which to look for `source`, and whether that is the whole of `content`.
+    fn searchable_text(&self, content: &[u8], source: &str) -> Result<(String, bool)> {
+        let name = self.encoding.as_deref().unwrap_or("utf-8");
+        let encoding = Encoding::declared_by(content).unwrap_or(Encoding::named(name)?);
+        let mut readable = content;
+        if encoding == Encoding::Utf8
+            && let Err(error) = str::from_utf8(content)
+        {
+            let pieces = content.iter().take(error.valid_up_to() / PIECE * PIECE);
+            let last_break = pieces.copied().rposition(|byte| byte == b'\n');
+            readable = last_break
+                .and_then(|end| content.get(..=end))
+                .unwrap_or_default();
+        }
+        Ok(match TextFile::read_as(readable, name, &[source]) {
+            Ok(file) => (file.text(), readable.len() == content.len()),
+            Err(_) => (String::new(), false),
+        })
+    }
+
     async fn containing(
         &self,
         observer: &Observer,
         items: Vec<Listed>,
         source: &str,
+        listing: &Fields,
         skipped: &mut Map,
     ) -> Result<Vec<Listed>> {
         let pattern = if self.read_whole_file {
@@ -334,17 +368,11 @@ impl Find {
                 .collect();
             for (item, file) in batch.into_iter().zip(Probe::all(observer, &probes).await?) {
                 let content = file.content.unwrap_or_default();
-                let saved = match &self.encoding {
-                    Some(name) => TextFile::read_as(&content, name, &[source]).ok(),
-                    None => Some(TextFile::read_for(&content, &[source])),
-                };
-                let Some(saved) = saved else {
-                    let reason = format!("'{}' is in another encoding", file.path);
-                    skipped.insert(file.path, reason.into());
-                    continue;
-                };
-                if is_found_in(&saved.text())? {
+                let (text, is_whole) = self.searchable_text(&content, source)?;
+                if (is_whole || !self.read_whole_file) && is_found_in(&text)? {
                     kept.push(item);
+                } else if !is_whole {
+                    note_undecodable(skipped, listing, &file.path);
                 }
             }
         }
@@ -357,16 +385,24 @@ impl Find {
         } else {
             Some(1)
         };
+        let links = if self.follow { "-L" } else { "-H" };
+        // Ansible reads the directories of the last level too, and counts their entries as examined.
+        let count_deeper = match depth.map(|depth| depth.saturating_add(1)) {
+            Some(level) if self.recurse => format!(
+                "pv_field deeper; find {links} \"$d\" -mindepth {level} -maxdepth {level} -print0 2>/dev/null | tr -cd '\\000' | wc -c"
+            ),
+            _ => String::new(),
+        };
         let depth = depth
             .map(|depth| format!(" -maxdepth {depth}"))
             .unwrap_or_default();
-        let links = if self.follow { "-L" } else { "-H" };
         let stat = stat_command("item", false);
         let roots: Vec<_> = self.paths.iter().map(|path| expand_path(path)).collect();
         Script::new(format!(
             "pv_field now; date +%s\n\
              for d in {}; do\n\
              [ -d \"$d\" ] || {{ pv_field skipped \"$d\"; continue; }}\n\
+             pv_field root \"$d\"; {count_deeper}\n\
              find {links} \"$d\" -mindepth 1{depth} -exec {stat} {{}} + 2>/dev/null && continue\n\
              pv_field closed; find {links} \"$d\"{depth} -type d -exec /bin/sh -c '{PRINT_CLOSED}' - {{}} + 2>/dev/null\n\
              pv_field partial \"$d\"\n\
@@ -393,7 +429,10 @@ impl Module for Find {
         let fields = Fields::read(observer, self.listing()).await?;
         let items = in_walk_order(listed(&fields, "item")?);
         let mut skipped = Map::new();
-        let examined = items.len();
+        let mut examined = items.len();
+        for count in fields.all("deeper").map(String::from_utf8_lossy) {
+            examined += count.trim().parse::<usize>().unwrap_or_default();
+        }
         let now: f64 = fields
             .line("now")
             .and_then(|now| now.parse().ok())
@@ -403,7 +442,7 @@ impl Module for Find {
             && self.file_type == FileType::File
         {
             items = self
-                .containing(observer, items, source, &mut skipped)
+                .containing(observer, items, source, &fields, &mut skipped)
                 .await?;
         }
         items.truncate(self.limit.map_or(usize::MAX, usize::from));
