@@ -105,3 +105,17 @@ fn the_mode_of_the_task_reaches_members_and_the_directories_that_they_imply() {
     );
     assert_eq!(modes(&project, "out out/a out/a/key"), "755 750 750");
 }
+
+#[test]
+#[ignore = "needs zip"]
+fn a_zip_archive_may_follow_a_program() {
+    let task = "name: unpack, unarchive: {src: p.run, dest: HERE/out}";
+    let pack = "mkdir out; echo one >a; zip -q p.zip a; cat pack.sh p.zip >p.run; zip -qA p.run";
+    let project = project(LOCAL, task).with("pack.sh", pack);
+    project.program("sh", "-e pack.sh").run().success();
+    let ran = project.json(RUN).success();
+    let printed = ran.task("box", "unpack").result["extract_results"]["out"].to_string();
+    assert!(printed.contains("out/a"), "{printed}");
+    assert_eq!(project.read("out/a"), "one\n");
+    assert_eq!(project.json(RUN).success().changed(), 0);
+}

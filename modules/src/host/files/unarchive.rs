@@ -1,15 +1,15 @@
 use std::collections::HashMap;
 
 use pvbook_converge::{
-    Change, Diff, Error, Json, Module, Observer, Plan, Report, Result, Spec, Step,
+    Change, Diff, Done, Error, Json, Map, Module, Observer, Plan, Report, Result, Spec, Step,
 };
-use pvbook_remote::{Content, Script, quote};
+use pvbook_remote::{Content, Output, Script, quote};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::access::REFUSED;
 use super::archive::{Contents, Extractor, LIST_TAR, LIST_ZIP, UNKNOWN_ID, list_scratch_copy};
-use super::entry::{Entry, Kind};
+use super::entry::{Entry, Kind, fields};
 use super::tree::{BatchedCommands, Listed, abridged, listed, stat_command};
 use super::{Access, Fields, File, Probe, expand_path, local_content};
 use crate::arguments::yes;
@@ -81,10 +81,17 @@ const SCRATCH: &str = r#"pv_tmp=$(mktemp -d "${TMPDIR:-/var/tmp}/pvbook-XXXXXX")
 const TIDY: &str = r#"trap 'cd /; chmod -R u+rwX "$pv_tmp"; rm -rf "$pv_tmp"' EXIT; trap 'exit 1' HUP INT TERM PIPE"#;
 
 /// Tells the format of the archive `$a`, and which tools there are.
-const IDENTIFY: &str = r#"m=$(head -c 4 "$a" | od -An -tx1 | tr -d ' ') zip= gnu=
+const IDENTIFY: &str = r#"[ -s "$a" ] || { echo 'the archive has 0 bytes' >&2; exit 1; }
+m=$(head -c 4 "$a" | od -An -tx1 | tr -d ' ') zip= gnu=
 case $m in 1f8b*) z=-z; pv_field gzip;; 425a68*) z=-j;; fd377a58) z=-J;; 504b0304) zip=1; pv_field zip;; *) z=;; esac
+# A zip archive may follow a program that unpacks it.
+if [ -z "$z$zip" ] && unzip -l "$a" >/dev/null 2>&1 </dev/null && ! tar -tf "$a" >/dev/null 2>&1; then zip=1; pv_field zip; fi
 case $(tar --version 2>&1) in *'GNU tar'*) gnu=1;; esac
 pv_field uid; id -u"#;
+
+/// Has the next run of a tool print what [`extract_results`] reads.
+const SHOW_COMMAND: &str =
+    r#"pv_show() { for w; do pv_field word "$w"; done; pv_field out; "$@"; }; pv_via=pv_show"#;
 
 /// Options of tar whose effect its listing shows, or that [`Extractor`] allows for.
 const LISTED_OPTIONS: &[&str] = &[
@@ -99,6 +106,22 @@ const LISTED_OPTIONS: &[&str] = &[
 
 fn member_name(member: &Listed) -> String {
     member.path_text().replacen("./", "", 1)
+}
+
+/// The field `extract_results`, unless the script ended before it ran the tool.
+fn extract_results(output: &Output) -> Map {
+    let printed = Fields::parse(&output.stdout, Fields::mark());
+    let Some(out) = printed.text("out") else {
+        return Map::new();
+    };
+    let words: Vec<_> = printed.all("word").map(String::from_utf8_lossy).collect();
+    let results = serde_json::json!({
+        "cmd": words,
+        "rc": output.status,
+        "out": out,
+        "err": String::from_utf8_lossy(&output.stderr),
+    });
+    fields([("extract_results", results)])
 }
 
 /// Runs `command` in the destination, with `paths` as its arguments.
@@ -185,11 +208,11 @@ impl Unarchive {
         };
         // Unless it is told not to, GNU's tar replaces a link to a directory, such as /bin, by a directory.
         Ok(acquire.followed_by(&format!(
-            "{IDENTIFY}\n\
-             pv_tar() {{ tar -x $z \"$@\"{extra}{tar_exclude} -f \"$a\"{include} </dev/null; }}\n\
-             pv_unzip() {{ unzip \"$@\"{extra} \"$a\"{include}{zip_exclude} </dev/null; }}\n\
+            "{IDENTIFY}\npv_via=\n\
+             pv_tar() {{ $pv_via tar -x $z \"$@\"{extra}{tar_exclude} -f \"$a\"{include} </dev/null; }}\n\
+             pv_unzip() {{ $pv_via unzip \"$@\"{extra} \"$a\"{include}{zip_exclude} </dev/null; }}\n\
              pv_unpack() {{\n\
-             if [ \"$zip\" ]; then pv_unzip -q -o{zip_newer} -d \"$1\"; else pv_tar{tar_newer} ${{gnu:+--keep-directory-symlink $2}} -C \"$1\"; fi >&2\n\
+             if [ \"$zip\" ]; then pv_unzip -o{zip_newer} -d \"$1\"; else pv_tar{tar_newer} ${{gnu:+--keep-directory-symlink $2}} -C \"$1\"; fi\n\
              }}\n{text}"
         )))
     }
@@ -202,7 +225,7 @@ impl Unarchive {
         upload: Option<&Content>,
     ) -> Result<(&'static str, Contents)> {
         let copy = format!(
-            "mkdir -m 713 \"$pv_tmp/x\" && pv_unpack \"$pv_tmp/x\" || exit{}",
+            "mkdir -m 713 \"$pv_tmp/x\" && pv_unpack \"$pv_tmp/x\" >/dev/null || exit{}",
             list_scratch_copy()
         );
         let is_listed = |word: &String| {
@@ -233,6 +256,9 @@ impl Unarchive {
                     restores_owners,
                 },
             )? {
+                if contents.members.is_empty() && !contents.has_top && !fields.has("zip") {
+                    return Err(Error::failed("the archive has nothing to unpack"));
+                }
                 let handler = match (fields.has("zip"), fields.has("gzip")) {
                     (true, _) => "ZipArchive",
                     (_, true) => "TgzArchive",
@@ -465,6 +491,12 @@ impl Module for Unarchive {
             .with("dest", dest.path.as_str())
             .with("src", self.src.as_str());
         report = report.with("handler", handler).with_all(dest.summary());
+        if !dest.path.starts_with('/') {
+            report = report.warn(format!(
+                "dest `{}` is relative, so its place depends on the connection; give an absolute path",
+                dest.path
+            ));
+        }
         if self.list_files {
             let listing = |item: &Listed| {
                 member_name(item) + if item.entry.is_directory() { "/" } else { "" }
@@ -482,15 +514,20 @@ impl Module for Unarchive {
         let mut change = Change::new(report);
         let (steps, adjusted) = batch.finish();
         if unpacks {
-            let (script, _) =
-                Fields::prepare(self.with_archive(upload.as_ref(), &self.unpack(&dest)?)?);
-            change = change.step(Step::script("unpack the archive", script));
+            let text = format!("{SHOW_COMMAND}\n{}", self.unpack(&dest)?);
+            let (script, _) = Fields::prepare(self.with_archive(upload.as_ref(), &text)?);
+            let step = Step::script("unpack the archive", script).describe_failure(extract_results);
+            change = change.step(step);
         }
         for step in steps {
             change = change.step(step);
         }
         let change = change.diffs(if unpacks { abridged(diffs) } else { adjusted });
         let last_edit = top.unwrap_or_else(|| dest.empty_edit());
-        Ok(dest.end_change_with(change, last_edit))
+        let of_first_step = |done: &[Done]| {
+            let output = done.first().and_then(|done| done.output.as_ref());
+            output.map(extract_results).unwrap_or_default()
+        };
+        Ok(dest.end_change_with_fields(change, last_edit, of_first_step))
     }
 }
