@@ -45,9 +45,11 @@ impl Mode {
 fn clause(text: &str, mut mode: u32, is_directory: bool, umask: u32) -> Option<u32> {
     const OPERATORS: [char; 3] = ['+', '-', '='];
     let (who, mut rest) = text.split_at(text.find(OPERATORS)?);
-    let mut affected = if who.is_empty() { 0o7777 } else { 0 };
-    for letter in who.chars() {
-        affected |= [0o4700, 0o2070, 0o1007, 0o7777]["ugoa".find(letter)?];
+    // Unlike chmod, Ansible takes `a` only by itself.
+    let classes = if matches!(who, "" | "a") { "ugo" } else { who };
+    let mut affected = 0;
+    for letter in classes.chars() {
+        affected |= [0o4700, 0o2070, 0o1007]["ugo".find(letter)?];
     }
     let granted = if who.is_empty() { !umask } else { affected };
     while let Some(operator) = rest.chars().next() {
