@@ -1,15 +1,17 @@
 //! Template files: where they are found, their options and their `#jinja2:` header.
 
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use minijinja::Value;
+use minijinja::value::ValueKind;
 
 use super::compile::{self, Compiled, Syntax};
 use super::error::{Fault, Res, fail};
 use super::evaluation::{self, Evaluation, shown};
 use super::scope::Overlay;
-use super::{Scope, Var, Vars, runtime, work};
+use super::{Scope, Var, Vars, provenance, runtime, work};
 use crate::paths::expand_user;
 use crate::source::{self, Diagnostic, Span};
 
@@ -113,6 +115,32 @@ pub(super) fn compile_default(source: &std::sync::Arc<source::Source>) -> Res<Rc
 }
 
 pub(super) fn render(evaluation: &Evaluation, path: &Path, options: &FileOptions) -> Res<String> {
+    Ok(run(evaluation, path, options)?.text)
+}
+
+/// As [`render`], but a file that puts out nothing except one dict, list, number or boolean gives that value.
+pub(super) fn evaluate(evaluation: &Evaluation, path: &Path, options: &FileOptions) -> Res {
+    let output = run(evaluation, path, options)?;
+    let keeps_type = |value: &Value| {
+        matches!(
+            value.kind(),
+            ValueKind::Map
+                | ValueKind::Seq
+                | ValueKind::Iterable
+                | ValueKind::Number
+                | ValueKind::Bool
+        )
+    };
+    let Some(value) = output.only.filter(keeps_type) else {
+        return Ok(output.text.into());
+    };
+    if evaluation.read_secret_template.get() {
+        provenance::note_vault_value(&value);
+    }
+    Ok(value)
+}
+
+fn run(evaluation: &Evaluation, path: &Path, options: &FileOptions) -> Res<runtime::Output> {
     let source = read(evaluation, path)?;
     let whole = Span::whole(&source);
     let mut options = options.clone();
@@ -137,6 +165,17 @@ pub(super) fn render(evaluation: &Evaluation, path: &Path, options: &FileOptions
             .as_ref()
             .into(),
     );
+    offer("template_destpath", Value::from(()));
+    if let Ok(metadata) = path.metadata() {
+        offer("template_uid", user_name(metadata.uid()));
+        if let Some(time) = metadata
+            .modified()
+            .ok()
+            .and_then(super::python::time::local)
+        {
+            offer("template_mtime", time);
+        }
+    }
     offer("template_run_date", super::python::time::now(false));
     if evaluation
         .var(evaluation.scope_id(), "ansible_managed")?
@@ -150,17 +189,33 @@ pub(super) fn render(evaluation: &Evaluation, path: &Path, options: &FileOptions
         under,
     }));
 
-    let output = evaluation
+    let mut output = evaluation
         .in_scope(scope, || runtime::run(&template, &whole))
         .map_err(|fault| fault.within(&whole))?;
     // To Ansible, a template that puts out nothing is `None`, which gets no last newline back.
-    if output.text.is_empty() && output.only.is_some_and(|value| value.is_none()) {
-        return Ok(String::new());
+    if output.text.is_empty() && output.only.as_ref().is_some_and(Value::is_none) {
+        return Ok(output);
     }
-    let text = with_trailing_newlines(output.text, &template.text);
-    Ok(options
-        .newline
-        .map_or_else(|| text.clone(), |newline| text.replace('\n', newline)))
+    output.text = with_trailing_newlines(output.text, &template.text);
+    if let Some(newline) = options.newline {
+        output.text = output.text.replace('\n', newline);
+    }
+    Ok(output)
+}
+
+/// The user's name in `/etc/passwd`, or else the number.
+fn user_name(uid: u32) -> Value {
+    static USERS: std::sync::OnceLock<String> = std::sync::OnceLock::new();
+    let users = USERS.get_or_init(|| std::fs::read_to_string("/etc/passwd").unwrap_or_default());
+    for line in users.lines() {
+        let mut columns = line.split(':');
+        if let (Some(name), Some(number)) = (columns.next(), columns.nth(1))
+            && number.parse() == Ok(uid)
+        {
+            return name.into();
+        }
+    }
+    uid.into()
 }
 
 fn read(evaluation: &Evaluation, path: &Path) -> Res<std::sync::Arc<source::Source>> {

@@ -209,6 +209,11 @@ impl TaskContext for ModuleContext {
         for (name, value) in given {
             let value = template::from_json(value);
             match name.as_str() {
+                "src" => {
+                    options
+                        .vars
+                        .insert("template_path".into(), Var::Data(value));
+                }
                 "dest" => {
                     options
                         .vars

@@ -172,15 +172,19 @@ fn template(mut args: Args) -> Res<Vec<Value>> {
     for (name, value) in std::mem::take(&mut args.named) {
         options.set(string(&name)?, &python::text(&value)?)?;
     }
-    let mut texts = Vec::new();
+    let mut values = Vec::new();
     for name in args.rest()? {
-        texts.push(file::render(&evaluation, &locate("templates", &name)?, &options)?.into());
+        let path = locate("templates", &name)?;
+        let mut options = options.clone();
+        let given_name = options.vars.entry("template_path".into());
+        given_name.or_insert(Var::Data(name));
+        values.push(file::evaluate(&evaluation, &path, &options)?);
     }
     if !options.vars.is_empty() {
         // The file cannot tell which of these variables are secret.
         provenance::distrust_last_output();
     }
-    Ok(texts)
+    Ok(values)
 }
 
 /// Names and lists of names. An undefined one is passed over, as `{{ ansible_distribution }}.yml` may be.

@@ -41,6 +41,14 @@ pub fn now(utc: bool) -> Value {
     })
 }
 
+/// `time` in the local zone.
+pub fn local(time: std::time::SystemTime) -> Option<Value> {
+    Some(Value::from_object(DateTime {
+        civil: zone(false).to_datetime(Timestamp::try_from(time).ok()?),
+        offset: None,
+    }))
+}
+
 pub fn parse(text: &str, format: &str) -> Res {
     let read = || {
         let mut fields = BrokenDownTime::parse(format.replace(".%f", "%.f"), text).ok()?;

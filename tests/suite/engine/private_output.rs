@@ -194,6 +194,22 @@ fn what_a_template_makes_of_a_vault_value_is_hidden_and_its_other_lines_are_show
 }
 
 #[test]
+fn a_dict_from_a_template_lookup_keeps_its_vault_values_hidden() {
+    let project = with_vault(project(&[
+        "debug: {msg: \"{{ lookup('template', 'open.j2').a }}\"}",
+        "set_fact: {sealed: \"{{ lookup('template', 'sealed.j2') }}\"}",
+        "debug: {var: sealed}",
+    ]))
+    .with("open.j2", "{{ {'a': word | upper} }}\n")
+    .with("sealed.j2", "{{ {'a': ['canary-inside']} }}\n");
+    project
+        .run("vault encrypt sealed.j2 --vault-id key")
+        .success();
+    let ran = project.run(&format!("run site.yml -v {UNLOCKED}"));
+    ran.success().never_says("CANARY").never_says("canary");
+}
+
+#[test]
 fn a_vault_value_stays_hidden_through_facts_loops_results_names_and_errors() {
     let project = with_vault(project(&[
         "set_fact: {both: {open: public-part, closed: '{{ word | upper }}'}}",

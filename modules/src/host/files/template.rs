@@ -72,12 +72,13 @@ impl Syntax {
             .map(|text| text.replace("\\n", "\n").replace("\\r", "\r"))
     }
 
-    fn render(&self, observer: &Observer, template: &Path, dest: &str) -> Result<Json> {
+    fn render(&self, observer: &Observer, template: &Path, src: &str, dest: &str) -> Result<Json> {
         let mut options = serde_json::json!(self)
             .as_object()
             .cloned()
             .unwrap_or_default();
         options.insert("newline_sequence".into(), self.newline().into());
+        options.insert("src".into(), src.into());
         options.insert("dest".into(), dest.into());
         options.retain(|_, value| !value.is_null());
         observer.pin("rendered", || {
@@ -109,7 +110,9 @@ pub(crate) fn template_as_copy(
     let dest = &template.destination.dest;
     copy.insert(
         "content".into(),
-        template.syntax.render(observer, &path, dest)?,
+        template
+            .syntax
+            .render(observer, &path, &template.src, dest)?,
     );
     Ok(Some(copy))
 }
@@ -136,7 +139,7 @@ impl Module for Template {
         let path = observer.find_file("templates", &self.src)?;
         let text = self
             .syntax
-            .render(observer, &path, &self.destination.dest)?;
+            .render(observer, &path, &self.src, &self.destination.dest)?;
         let mut output = String::new();
         if Encoding::name_implies_mark(self.encoding()) {
             output.push(BYTE_ORDER_MARK);

@@ -78,3 +78,42 @@
           - found.files | map(attribute='path') | map('basename') | sort == ['b', 'n']
           - preserved.mode == '0600'
           - large.md5sum == got.md5sum and got.checksum_dest is none
+
+    - shell: |
+        cd {{ here }}; mkdir latin bare; printf 'caf\351\n' >latin/f; : >empty.tar; tar -cf none.tar -T /dev/null
+        (echo first; seq 5000; printf '\351') >latin/late.log
+        printf '{{ '{{' }} template_path }} {{ '{{' }} template_uid }} {{ '{{' }} template_mtime.year }}' >about.j2; touch -d 2020-06-01 about.j2; id -un
+      register: user
+    - {find: {paths: "{{ here }}/latin", patterns: f, contains: caf}, register: latin}
+    - {find: {paths: "{{ here }}/latin", patterns: "*.log", contains: first}, register: late}
+    - {template: {src: about.j2, dest: "{{ here }}/about"}}
+    - {unarchive: {src: p.tar, dest: bare}, register: relative}
+    - {unarchive: {src: p.tar, dest: "{{ here }}/bare"}, register: again}
+    - ignore_errors: true
+      block:
+        - {unarchive: {src: empty.tar, dest: "{{ here }}/bare"}, register: empty}
+        - {unarchive: {src: none.tar, dest: "{{ here }}/bare"}, register: memberless}
+        - {file: {path: "{{ here }}/about", mode: ao=r}, register: mixed}
+        - {file: {path: "{{ here }}/about", owner: no-such-user}, register: unknown}
+        - {copy: {content: x, dest: "{{ here }}/v", validate: "sh -c 'echo out; echo err >&2; exit 10' %s"}, register: invalid}
+        - {assemble: {src: "{{ here }}/no", dest: "{{ here }}/whole"}, check_mode: true, register: partless}
+    - assert:
+        that:
+          - latin.matched == 0 and latin.skipped_paths | list == [here + '/latin']
+          - late.matched == 1 and late.skipped_paths == {}
+          - lookup('file', 'about') == 'about.j2 ' + user.stdout + ' 2020'
+          - lookup('template', 'about.j2') == lookup('file', 'about')
+          - "'absolute path' in relative.warnings[0]"
+          - relative.extract_results.rc == 0 and relative.extract_results.cmd[0].endswith('tar')
+          - again.extract_results is undefined
+          - got.src is string
+          - empty is failed and memberless is failed and mixed is failed and partless is failed
+          - unknown is failed and unknown.path == here + '/about' and unknown.state == 'file'
+          - invalid.exit_status == 10 and invalid.stdout_lines == ['out'] and invalid.stderr_lines == ['err']
+
+    - {copy: {dest: "{{ here }}/dict.j2", content: !unsafe "{% set n = 2 %}\n{{ {'a': [n, given]} }}\n"}}
+    - {copy: {dest: "{{ here }}/list.j2", content: !unsafe "{{ [1, 2] | map('string') }}\n"}}
+    - assert:
+        that:
+          - "lookup('template', 'dict.j2', template_vars={'given': 3}) == {'a': [2, 3]}"
+          - lookup('template', 'list.j2') == ['1', '2']
