@@ -31,6 +31,7 @@ from ansible.vars.manager import VariableManager
 Json = Any
 
 CONNECTION = "pvbook_connection"
+ITEM = "pvbook_item"
 
 # From 2.19 on, Ansible renders only text that is marked as a template. Before, it rendered all that was not marked.
 if hasattr(template, "trust_as_template"):
@@ -218,6 +219,9 @@ class Worker:
             "check_mode": task["check_mode"],
             "diff": task["diff"],
             "register": "result",
+            # Ansible registers `invocation` only for the items of a loop.
+            "loop": [0],
+            "loop_control": {"loop_var": ITEM},
             "ignore_errors": True,
             "ignore_unreachable": True,
         }
@@ -242,7 +246,21 @@ class Worker:
             queue.run(loaded)
         finally:
             queue.cleanup()
-        return self.evaluate("result", variables.get_vars(host=host))
+        return only_item(self.evaluate("result", variables.get_vars(host=host)))
+
+
+def only_item(result: dict[str, Json]) -> Json:
+    """The result of a loop's one item, or of the loop if that failed as a whole."""
+    if not result.get("results"):
+        return result
+    item = result["results"][0]
+    for name in (ITEM, "ansible_loop_var"):
+        item.pop(name, None)
+    # Ansible moves these from the items to the loop.
+    for name in ("warnings", "deprecations"):
+        if name in result:
+            item.setdefault(name, result[name])
+    return item
 
 
 def host_variables(task: dict[str, Json]) -> dict[str, Json]:

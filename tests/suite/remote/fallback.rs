@@ -317,3 +317,17 @@ fn no_worker_outlives_a_killed_run() {
     running.kill();
     await_end(&project, "pid");
 }
+
+#[test]
+#[ignore = "needs Ansible"]
+fn the_items_of_a_registered_loop_have_an_invocation() {
+    let tasks = r#"
+        noisy: {}, loop: [a], register: looped
+        noisy: {}, register: single
+        assert: {that: ["looped.results[0].invocation.module_args == {}", "looped.results[0].item == 'a'"]}
+        assert: {that: ["single.invocation is undefined", "single.ansible_loop_var is undefined", "'take care' in single.warnings"]}
+    "#;
+    let noisy = module("", "warnings=['take care']");
+    let project = project(LOCAL, tasks).with("library/noisy.py", &noisy);
+    with_fallback(&project).run().success();
+}
