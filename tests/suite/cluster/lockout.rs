@@ -126,3 +126,46 @@ fn the_nodes_own_network_is_let_in_unless_a_node_cannot_be_asked() {
     lab.sim.node_up("pve3").unwrap();
     converge(&lab, ENABLE);
 }
+
+#[test]
+fn an_alias_may_not_wake_a_rule_that_shuts_the_door() {
+    let lab = administered_from("192.0.2.200");
+    lab.apply(
+        "- firewall_alias: {name: guests, cidr: 203.0.113.0/24}\n\
+         - firewall_rule: {scope: cluster, comment: keep out, action: DROP, source: guests}\n\
+         - firewall_alias: {name: guests, state: absent, force: true}",
+    )
+    .success();
+    lab.apply(ENABLE).success();
+    lab.refuses("- firewall_alias: {name: guests, cidr: 192.0.2.128/25}")
+        .says("would lock 192.0.2.200")
+        .says("keep out");
+    converge(
+        &lab,
+        "- firewall_alias: {name: guests, cidr: 203.0.113.0/24}",
+    );
+}
+
+#[test]
+fn a_write_whose_outcome_is_unclear_is_refused() {
+    let lab = administered_from("198.51.100.7");
+    converge(
+        &lab,
+        &format!(
+            "- firewall_alias: {{name: office, cidr: 203.0.113.0/24}}\n\
+             - firewall_ipset: {{name: management, entries: [198.51.100.0/24]}}\n\
+             - firewall_rule: {{scope: cluster, comment: in, action: ACCEPT, source: +management}}\n{ENABLE}"
+        ),
+    );
+    lab.refuses("- firewall_rule: {scope: cluster, comment: all, action: DROP, proto: ip, source: 198.51.100.7, first: true}")
+        .says("may lock 198.51.100.7");
+    for arguments in [
+        "path: /cluster/firewall/rules, key: comment, id: all, fields: {pos: 9, type: in, action: DROP, enable: 1}",
+        "path: /cluster/firewall/aliases, key: name, id: office, fields: {rename: local_network}",
+    ] {
+        lab.refuses(&format!("- pve_resource: {{{arguments}}}"))
+            .says("cannot tell whether this would lock anybody out");
+    }
+    lab.refuses("- pve_resource: {path: /cluster/firewall/ipset/management/198.51.100.0/24, fields: {nomatch: 1}}")
+        .says("cannot tell whether this would lock anybody out");
+}

@@ -15,6 +15,9 @@ use crate::objects::field;
 /// The only macros that cover one of the two ports.
 const MACROS: [(&str, u16); 2] = [("SSH", 22), ("PMG", 8006)];
 
+/// The names of protocol 0, which iptables takes for every protocol and nftables does not.
+const ANY_PROTOCOL: [&str; 3] = ["0", "ip", "hopopt"];
+
 pub(super) struct Connection<'a> {
     pub node: &'a NodeAddresses,
     /// `None` for any address.
@@ -136,8 +139,7 @@ impl Builder<'_> {
     /// `outer` is the condition under which a security group's rules are reached.
     fn add_rules(&mut self, rules: &[Json], outer: &str, owner: &str) {
         for (position, rule) in rules.iter().enumerate() {
-            // PVE skips a rule in which it has found a fault.
-            if !flag(&rule["enable"]) || rule.get("errors").is_some() {
+            if !flag(&rule["enable"]) || self.firewall.skips(rule) {
                 continue;
             }
             let Some(condition) = self.condition(rule) else {
@@ -185,6 +187,9 @@ impl Builder<'_> {
         }
         let mut condition = String::new();
         let (interface, destination) = (field(rule, "iface"), field(rule, "dest"));
+        if has_any_protocol(rule) {
+            condition += " over protocol 0";
+        }
         if !field(rule, "sport").is_empty() {
             condition += &format!(" from port {}", field(rule, "sport"));
         }
@@ -228,11 +233,14 @@ impl Builder<'_> {
             let (first, last) = item.split_once(':').unwrap_or((item, item));
             matches!((first.parse(), last.parse()), (Ok(first), Ok(last)) if (first..=last).contains(&port))
         };
-        matches!(
-            field(rule, "proto").to_lowercase().as_str(),
-            "" | "tcp" | "6"
-        ) && (ports.is_empty() || ports.split(',').map(str::trim).any(has_port))
+        let protocol = field(rule, "proto").to_lowercase();
+        (matches!(protocol.as_str(), "" | "tcp" | "6") || has_any_protocol(rule))
+            && (ports.is_empty() || ports.split(',').map(str::trim).any(has_port))
     }
+}
+
+fn has_any_protocol(rule: &Json) -> bool {
+    ANY_PROTOCOL.contains(&field(rule, "proto").to_lowercase().as_str())
 }
 
 fn any_contains(blocks: &[Block], address: IpAddr) -> Option<bool> {

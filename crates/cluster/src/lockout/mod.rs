@@ -58,6 +58,27 @@ fn reaches_nodes(effect: &Effect) -> bool {
     )
 }
 
+/// Refuses what only `pve_resource` can ask for: a write that does more than its effect on one row says.
+fn check_foreseeable(effect: &Effect) -> Result<()> {
+    let Effect::Object(effect) = effect else {
+        return Ok(());
+    };
+    let segments: Vec<&str> = effect.object.list.split('/').skip(1).collect();
+    let advice = match segments[..] {
+        [.., "firewall", "rules"] | [.., "firewall", "groups", _] => "use `firewall_rule`",
+        // The slash of a network has split the entry's id.
+        [.., "firewall", "ipset", _, _] => {
+            "use `firewall_ipset`, or give the entry as `key` and `id`"
+        }
+        _ if effect.sets("rename").is_some() => {
+            "rules keep the old name, so add the new one and move them to it"
+        }
+        _ => return Ok(()),
+    };
+    let error = Error::setup("cannot tell whether this would lock anybody out");
+    Err(error.help(format!("{advice}; `{VARIABLE}: []` does without the check")))
+}
+
 impl Pve<'_> {
     /// Refuses a write with these effects if it may close port 8006 or 22 of a node to an administrator or to
     /// another node.
@@ -86,6 +107,7 @@ impl Pve<'_> {
         if !then.is_on().await? {
             return Ok(());
         }
+        effects.iter().try_for_each(check_foreseeable)?;
         let nodes = self.node_addresses().await?;
         let (before, after) = (now.read(&nodes).await?, then.read(&nodes).await?);
         let mut clients = match named {

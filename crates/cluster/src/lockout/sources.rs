@@ -8,7 +8,8 @@ use ipnet::IpNet;
 use pvbook_pve::flag;
 
 use super::config::{Firewall, NodeAddresses};
-use crate::objects::field;
+use crate::Json;
+use crate::objects::{field, wire};
 
 /// PVE lets this set reach the API and SSH, and adds the local network to it (pve-firewall, `compile_ipsets`).
 pub(super) const MANAGEMENT: &str = "management";
@@ -53,6 +54,20 @@ fn range(text: &str) -> Option<RangeInclusive<IpAddr>> {
 }
 
 impl Firewall {
+    /// PVE skips a rule in which it has found a fault. One that only lacked an alias or a set comes into force with it.
+    pub(super) fn skips(&self, rule: &Json) -> bool {
+        let is_mended = |key: &str, fault: &Json| {
+            let name = field(rule, key).trim().to_lowercase();
+            let exists = match name.strip_prefix('+') {
+                Some(set) => self.sets.contains_key(set.trim_start_matches("dc/")),
+                None => self.aliases.contains_key(name.trim_start_matches("dc/")),
+            };
+            matches!(key, "source" | "dest") && wire(fault).starts_with("no such") && exists
+        };
+        let mut faults = rule["errors"].as_object().into_iter().flatten();
+        faults.any(|(key, fault)| !is_mended(key, fault))
+    }
+
     /// `text` is a list of addresses, an alias, or `+` and an IP set.
     pub(super) fn blocks(&self, text: &str, node: &NodeAddresses) -> Vec<Block> {
         let text = text.trim().to_lowercase();

@@ -298,9 +298,15 @@ fn rule_list(call: &Context) -> Outcome<String> {
 
 async fn rules(call: Call) -> Outcome<Vec<Value>> {
     let mut rows = rows(&call, &rule_list(&call)?);
-    rows.iter_mut()
-        .enumerate()
-        .for_each(|(at, row)| row["pos"] = json!(at));
+    for (at, row) in rows.iter_mut().enumerate() {
+        row["pos"] = json!(at);
+        for key in ["source", "dest"] {
+            let address = row[key].as_str().unwrap_or_default().to_owned();
+            if alias_in(&address).is_some_and(|(prefix, name)| !has_alias(&call, prefix, name)) {
+                row["errors"][key] = json!(format!("no such alias '{address}'"));
+            }
+        }
+    }
     Ok(rows)
 }
 
