@@ -92,6 +92,23 @@ fn a_sync_removes_only_what_the_task_names_whatever_the_realm_says() {
     lacks(&lab, &["users/ada@office"]);
 }
 
+/// Without the parameter, PVE follows the realm, which may say that new users start disabled.
+#[test]
+fn a_sync_enables_new_users_only_if_the_task_or_the_realm_says_so() {
+    let lab = lab("");
+    lab.apply(&format!("- pve_realm: {{{OFFICE}}}")).success();
+    for (more, is_sent) in [("", false), ("enable_new: true", true)] {
+        let task = format!("- pve_realm_sync: {{realm: office, scope: both, {more}}}");
+        let (_, requests) = lab.recording(|| lab.apply(&task).success());
+        let sync = requests.iter().find(|request| request.is_write()).unwrap();
+        assert_eq!(
+            format!("{sync:?}").contains("enable-new"),
+            is_sent,
+            "{sync:?}"
+        );
+    }
+}
+
 #[test]
 fn what_pve_would_refuse_stops_the_play_before_its_first_write() {
     let lab = lab("pve_version: 7.4");

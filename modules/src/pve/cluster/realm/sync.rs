@@ -11,7 +11,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{SyncScope, Vanished, check_name, check_syncable, is_own_realm, removal_option};
-use crate::arguments::{word_of, yes};
+use crate::arguments::word_of;
 use crate::pve::cluster::removal::loss;
 
 pub(in crate::pve::cluster) static SYNC_SPEC: Spec = Spec::pve::<RealmSync>("pve_realm_sync")
@@ -40,9 +40,8 @@ struct RealmSync {
     /// nothing goes, whatever the realm's own sync options say.
     #[serde(default)]
     remove_vanished: Vec<Vanished>,
-    /// Whether new users may log in.
-    #[serde(default = "yes")]
-    enable_new: bool,
+    /// Whether new users may log in. Without it, the realm's own sync options decide, and by default they may.
+    enable_new: Option<bool>,
 }
 
 impl RealmSync {
@@ -112,10 +111,12 @@ impl Module for RealmSync {
         if is_synced {
             return Ok(report.into());
         }
-        let request = Request::post(format!("{}/sync", REALMS.object(&self.realm).path()))
+        let mut request = Request::post(format!("{}/sync", REALMS.object(&self.realm).path()))
             .param("scope", word_of(&self.scope))
-            .param("remove-vanished", removal_option(&self.remove_vanished))
-            .param("enable-new", u8::from(self.enable_new));
+            .param("remove-vanished", removal_option(&self.remove_vanished));
+        if let Some(enable) = self.enable_new {
+            request = request.param("enable-new", u8::from(enable));
+        }
         // A second sync does no more than the first, so one whose reply was lost is sent again.
         let step = Step::api(
             self.label(),
