@@ -62,6 +62,12 @@ fn a_webhook_keeps_its_secrets_when_it_gains_one_and_prints_nothing_in_any_encod
     let send = |more: &str| {
         let hook = "name: chat, type: webhook, method: post, headers: {Authorization: canary-0}";
         lab.play(&format!("- pve_notification_target: {{{hook}, {more}}}"));
+        lab.plan("--save saved.plan").success();
+        let saved = lab.project.read("saved.plan");
+        assert!(
+            !saved.contains("canary") && !saved.contains("Y2FuYXJ5"),
+            "{saved}"
+        );
         for ran in [lab.plan("-vvv"), lab.run_with("-vvv --diff")] {
             ran.success().never_says("canary").never_says("Y2FuYXJ5");
         }
