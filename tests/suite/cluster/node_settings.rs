@@ -37,13 +37,15 @@ fn many_hosts_each_get_their_line_and_the_others_stay() {
         &lab,
         &format!("- node_hosts: {{{own}, names: ['{{{{ inventory_hostname }}}}']}}"),
     );
-    converge(
-        &lab,
+    // Any of the hosts may be the one that writes, so the plan need not name the same one.
+    lab.apply(
         "
         - node_hosts: {node: pve1, address: 192.0.2.102, state: absent}
         - node_hosts: {node: pve1, address: 192.0.2.103, names: [db.example.com, db]}
         ",
-    );
+    )
+    .success();
+    lab.settled();
     let file = &objects(&lab, "hosts/")["pve1"];
     let mut lines: Vec<_> = file.lines().skip(1).collect();
     lines.sort_unstable();
@@ -73,6 +75,14 @@ fn what_would_harm_a_node_stops_the_play_before_its_first_write() {
         (
             "hosts: {node: pve1, address: 127.0.0.1, names: [localhost, pve1]}",
             "where the name pve1 leads",
+        ),
+        (
+            "hosts: {node: pve1, address: 127.0.0.1, names: app}",
+            "where the name localhost leads",
+        ),
+        (
+            "hosts: {node: pve1, address: 192.0.2.50, names: localhost}",
+            "where the name localhost leads",
         ),
         ("dns: {node: pve1, servers: []}", "one to three"),
         ("dns: {node: pve9, search: example.com}", "no node `pve9`"),

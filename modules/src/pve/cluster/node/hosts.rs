@@ -30,7 +30,8 @@ pub(in crate::pve::cluster) static HOSTS_SPEC: Spec = Spec::pve::<Entry>("node_h
 
 /// Adds, changes or removes the line for one address in a node's `/etc/hosts`.
 ///
-/// It never changes where the node's own name leads, as the cluster's file system needs that to start.
+/// It never changes where the node's own name leads, as the cluster's file system needs that to start. It also
+/// keeps `localhost` on loopback.
 #[derive(Deserialize, JsonSchema)]
 struct Entry {
     /// The node.
@@ -108,6 +109,24 @@ impl Entry {
             ));
             return Err(error
                 .help("a node's own address takes more than this file: change it on the node")
+                .at("address"));
+        }
+        // The API passes each privileged call on to `localhost` (pve-http-server, `proxy_request` in AnyEvent.pm).
+        let (old, new) = (
+            addresses_of("localhost", before),
+            addresses_of("localhost", after),
+        );
+        if old
+            .iter()
+            .any(|address| address.is_loopback() && !new.contains(address))
+            || new
+                .iter()
+                .any(|address| !address.is_loopback() && !old.contains(address))
+        {
+            let error =
+                Error::setup("this would change where the name localhost leads on that node");
+            return Err(error
+                .help("`names` is all of an address's names, and the node's services need `localhost` on loopback")
                 .at("address"));
         }
         match after.lines().find(|line| !is_accepted(line)) {
