@@ -71,3 +71,22 @@ fn what_pve_would_refuse_stops_the_play_before_its_first_write() {
         .says(message);
     }
 }
+
+#[test]
+fn pve_resource_does_not_print_a_proxy_either() {
+    let lab = lab("");
+    let proxy = "- pve_datacenter: {http_proxy: 'http://pve:canary-1@192.0.2.8:3128'}";
+    lab.apply(proxy).success();
+    for fields in ["keyboard: de", "http_proxy: 'http://192.0.2.9:3128'"] {
+        let task = format!("- pve_resource: {{path: /cluster/options, fields: {{{fields}}}}}");
+        lab.play(&format!("{task}\n  register: r\n- debug: {{var: r}}"));
+        lab.run_with("-vvv --diff").success().never_says("canary-");
+    }
+    has(
+        &lab,
+        &[(
+            "datacenter/options",
+            "http_proxy=http://192.0.2.9:3128 keyboard=de",
+        )],
+    );
+}

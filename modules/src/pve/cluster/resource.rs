@@ -135,6 +135,22 @@ static ANY: Kind = Kind {
     ..PLAIN
 };
 
+/// For the objects in which PVE shows what may be a credential.
+static ANY_WITH_CREDENTIALS: Kind = Kind {
+    private: &["http_proxy", "url", "header", "body", "client-key", "tfa"],
+    noun: "resource",
+    ..PLAIN
+};
+
+fn kind_at(path: &str) -> &'static Kind {
+    match segments(path)[..] {
+        ["cluster", "options"]
+        | ["cluster", "notifications", "endpoints", "webhook", ..]
+        | ["access", "domains", ..] => &ANY_WITH_CREDENTIALS,
+        _ => &ANY,
+    }
+}
+
 /// At their own paths, pools and groups list their members. A plan may have changed those, and a pool's rows hold
 /// figures such as a guest's uptime.
 fn foresee_members(object: &ObjectId, row: &mut Map) {
@@ -260,7 +276,7 @@ impl Resource {
             }
             _ => ObjectId::at(path),
         };
-        let mut object = ANY
+        let mut object = kind_at(path)
             .object_in(&id.list, &id.key, &id.id, self.state, Json::Null)
             .with_fields_of("fields", &self.stored_fields(path))
             .forced(self.force);
