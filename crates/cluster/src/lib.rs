@@ -17,7 +17,7 @@ mod forecast;
 pub mod grants;
 pub mod guest;
 mod limits;
-mod lockout;
+pub mod lockout;
 mod mentions;
 mod node;
 mod nodes;

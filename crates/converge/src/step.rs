@@ -3,6 +3,7 @@
 use std::rc::Rc;
 
 use futures_util::future::LocalBoxFuture;
+use pvbook_cluster::lockout::changes_node_firewall;
 use pvbook_cluster::succeeded;
 use pvbook_pve::{NodeName, Request, Vmid};
 use pvbook_remote::{Output, Script};
@@ -10,6 +11,8 @@ use pvbook_remote::{Output, Script};
 use crate::executor::guarding::Shown;
 use crate::executor::interim::Interim;
 use crate::{Effect, Guest, Json, Map, Observer, Purpose, Result, Storage};
+
+const NODE_FIREWALL: &str = "the nodes' firewall";
 
 pub(crate) enum Write {
     Api(Request),
@@ -157,6 +160,11 @@ impl Step {
 
     /// Something else that the write does. What the model knows to follow from an effect need not be added.
     pub fn effect(mut self, effect: Effect) -> Self {
+        // The guard against a lockout judges one write at a time, and two may together close a port.
+        if changes_node_firewall(&effect) && !self.exclusive.iter().any(|key| key == NODE_FIREWALL)
+        {
+            self.exclusive.push(NODE_FIREWALL.to_owned());
+        }
         self.effects.push(effect);
         self
     }

@@ -169,3 +169,31 @@ fn a_write_whose_outcome_is_unclear_is_refused() {
     lab.refuses("- pve_resource: {path: /cluster/firewall/ipset/management/198.51.100.0/24, fields: {nomatch: 1}}")
         .says("cannot tell whether this would lock anybody out");
 }
+
+#[test]
+fn two_hosts_do_not_each_take_one_of_the_last_two_ways_in() {
+    let admin = "pve_admin_addresses: [198.51.100.7]";
+    let lab = lab("").hosts(&format!(
+        "cluster: {{{admin}, place: {{scope: cluster}}}}, node: {{{admin}, place: {{scope: node, node: pve1}}}}"
+    ));
+    lab.apply(&format!(
+        "- firewall_rule: {{scope: cluster, comment: in, action: ACCEPT}}\n\
+         - firewall_rule: {{scope: node, node: pve1, comment: in, action: ACCEPT}}\n\
+         - firewall_rule: {{scope: node, node: pve2, comment: in, action: ACCEPT}}\n\
+         - firewall_rule: {{scope: node, node: pve3, comment: in, action: ACCEPT}}\n{ENABLE}"
+    ))
+    .success();
+    // The condition keeps the preflight check from seeing both removals.
+    let before = lab.sim.requests().len();
+    lab.apply(
+        "- {command: 'true', delegate_to: localhost, register: done}\n\
+         - firewall_rule: {scope: '{{ place.scope }}', node: '{{ place.node | default(omit) }}', comment: in, state: absent}\n  \
+           when: done.rc == 0",
+    )
+    .says("would lock");
+    let requests = lab.sim.requests();
+    let removals = requests[before..]
+        .iter()
+        .filter(|request| request.method == "DELETE");
+    assert_eq!(removals.count(), 1);
+}

@@ -42,7 +42,7 @@ impl Client {
 }
 
 /// Whether the effect is on the firewall of the cluster or of a node.
-fn reaches_nodes(effect: &Effect) -> bool {
+pub fn changes_node_firewall(effect: &Effect) -> bool {
     let path = match effect {
         Effect::Object(effect) => &effect.object.list,
         Effect::Firewall(effect) => match effect.as_ref() {
@@ -83,7 +83,7 @@ impl Pve<'_> {
     /// Refuses a write with these effects if it may close port 8006 or 22 of a node to an administrator or to
     /// another node.
     pub async fn check_lockout(&self, effects: &[Effect]) -> Result<()> {
-        if !effects.iter().any(reaches_nodes) {
+        if !effects.iter().any(changes_node_firewall) {
             return Ok(());
         }
         let named = self.named_administrators()?;
