@@ -3,13 +3,17 @@
 use super::{as_planned, converge, has, lab, objects};
 
 #[test]
-fn dns_keeps_what_a_task_does_not_name() {
+fn dns_is_replaced_only_by_a_task_that_names_all_of_it() {
     let lab = lab("");
+    lab.refuses("- node_dns: {node: pve2, servers: [192.0.2.54]}")
+        .says("search");
+    lab.refuses("- node_dns: {node: pve2, search: example.org}")
+        .says("servers");
     let tasks = "
         - node_dns: {node: pve2, search: example.com, servers: [192.0.2.53, 192.0.2.54, '2001:db8::53']}
-        - node_dns: {node: pve2, servers: [192.0.2.54, 192.0.2.53]}
-        - node_dns: {node: pve2, search: example.org}
-        - node_dns: {node: pve2, servers: [192.0.2.54, 192.0.2.53]}
+        - node_dns: {node: pve2, search: example.com, servers: [192.0.2.54, 192.0.2.53]}
+        - node_dns: {node: pve2, search: example.org, servers: [192.0.2.54, 192.0.2.53]}
+        - node_dns: {node: pve2, search: example.org, servers: [192.0.2.54, 192.0.2.53]}
         - node_timezone: {node: pve2, timezone: Europe/Vienna}
         - node_timezone: {node: pve1, timezone: UTC}
     ";
@@ -84,8 +88,14 @@ fn what_would_harm_a_node_stops_the_play_before_its_first_write() {
             "hosts: {node: pve1, address: 192.0.2.50, names: localhost}",
             "where the name localhost leads",
         ),
-        ("dns: {node: pve1, servers: []}", "one to three"),
-        ("dns: {node: pve9, search: example.com}", "no node `pve9`"),
+        (
+            "dns: {node: pve1, search: example.com, servers: []}",
+            "one to three",
+        ),
+        (
+            "dns: {node: pve9, search: example.com, servers: [192.0.2.53]}",
+            "no node `pve9`",
+        ),
         (
             "timezone: {node: pve1, timezone: europe/vienna}",
             "takes a name such as",

@@ -150,8 +150,8 @@ fn replication_job(draft: &Draft) -> Call {
 
 fn node_dns(draft: &Draft) -> Call {
     json!({
-        "node": draft.node(), "search": draft.maybe(70, &["example.com", "example.org"]),
-        "servers": draft.maybe(70, &[json!(["192.0.2.53"]), json!(["192.0.2.54", "192.0.2.53"])]),
+        "node": draft.node(), "search": draft.pick(&["example.com", "example.org"]),
+        "servers": draft.pick(&[json!(["192.0.2.53"]), json!(["192.0.2.54", "192.0.2.53"])]),
     })
     .into()
 }

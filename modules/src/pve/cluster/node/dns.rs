@@ -3,14 +3,13 @@
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 
-use pvbook_converge::{Error, Module, Observer, Plan, Result, Spec};
+use pvbook_converge::{Module, Observer, Plan, Result, Spec};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
 use super::{may_change, page};
 use crate::arguments::refuse_arguments;
-use crate::pve::cluster::fields::field;
 use crate::pve::cluster::object::{Fields, Kind, Observed, PLAIN};
 use crate::pve::cluster::values::is_dotted_name;
 
@@ -34,34 +33,33 @@ pub(in crate::pve::cluster) static DNS_SPEC: Spec = Spec::pve::<Dns>("node_dns")
 /// Sets a node's name servers and search domain.
 ///
 /// A VM without its own `nameserver` and `searchdomain` takes its node's, so a change re-runs its cloud-init at the
-/// next start. PVE sees one search domain and three servers in `/etc/resolv.conf`, and a change drops any others.
+/// next start. A task gives both `search` and `servers`, as a change replaces all of each in `/etc/resolv.conf`.
 #[derive(Deserialize, JsonSchema)]
 struct Dns {
     /// The node.
     node: String,
-    /// The search domain. Needed if the node has none.
-    search: Option<String>,
+    /// The only search domain.
+    search: String,
     /// One to three addresses, in the order in which they are asked.
-    servers: Option<Vec<IpAddr>>,
+    servers: Vec<IpAddr>,
 }
 
 impl Module for Dns {
     type Observed = Observed;
 
     fn check(&self) -> Result<()> {
-        let is_usable = |servers: &Vec<IpAddr>| {
-            (1..=SERVERS.len()).contains(&servers.len())
-                && BTreeSet::from_iter(servers).len() == servers.len()
-                && !servers.iter().any(IpAddr::is_unspecified)
-        };
+        let servers = &self.servers;
+        let are_usable = (1..=SERVERS.len()).contains(&servers.len())
+            && BTreeSet::from_iter(servers).len() == servers.len()
+            && !servers.iter().any(IpAddr::is_unspecified);
         refuse_arguments([
             (
-                !self.search.as_deref().is_none_or(is_dotted_name),
+                !is_dotted_name(&self.search),
                 "search",
                 "`search` takes one domain",
             ),
             (
-                !self.servers.as_ref().is_none_or(is_usable),
+                !are_usable,
                 "servers",
                 "`servers` takes one to three different addresses",
             ),
@@ -78,25 +76,14 @@ impl Module for Dns {
             json!({ "search": self.search }),
         )
         .await?;
-        if let Some(servers) = &self.servers {
-            for (position, key) in SERVERS.iter().enumerate() {
-                let server = servers.get(position).map(IpAddr::to_string);
-                page.fields
-                    .insert((*key).to_owned(), server.unwrap_or_default().into());
-            }
-            page.unsent = SERVERS.get(servers.len()..).unwrap_or_default();
+        for (position, key) in SERVERS.iter().enumerate() {
+            let server = self.servers.get(position).map(IpAddr::to_string);
+            page.fields
+                .insert((*key).to_owned(), server.unwrap_or_default().into());
         }
+        page.unsent = SERVERS.get(self.servers.len()..).unwrap_or_default();
         let current = page.read_page(&pve).await?;
-        let lacks_domain = self.search.is_none() && field(&current, "search").is_empty();
-        let dns = page.compare_with(observer, Some(current)).await?;
-        if dns.writes() && lacks_domain {
-            let message = format!(
-                "node {} has no search domain, and a change takes `search`",
-                self.node
-            );
-            return Err(Error::setup(message).at("servers"));
-        }
-        Ok(dns)
+        page.compare_with(observer, Some(current)).await
     }
 
     fn plan(&self, dns: Observed) -> Result<Plan> {
