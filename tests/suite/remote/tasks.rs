@@ -483,3 +483,16 @@ fn check_certificates(inventory: &str) {
         "the token went to a server that was not trusted"
     );
 }
+
+#[test]
+fn known_hosts_registers_its_diff_also_without_a_change() {
+    let tasks = r#"
+        known_hosts: {path: HERE/known, name: a.example.com, key: KEY}, register: added
+        known_hosts: {path: HERE/known, name: a.example.com, key: KEY}, register: kept
+        assert: {that: ["added.diff.before == ''", "added.diff.after.splitlines() == ['KEY']", kept.diff.before == added.diff.after, kept.diff.after == kept.diff.before]}
+    "#;
+    let key = "a.example.com ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA";
+    let project = project(LOCAL, &tasks.replace("KEY", key));
+    project.run(RUN).success();
+    assert_eq!(project.read("known"), format!("{key}\n"));
+}

@@ -54,6 +54,7 @@ pub(crate) use mode::Mode;
 pub(crate) use path::{base_name, expand, expand_path, join, without_final_slash};
 pub(crate) use pattern::Pattern;
 pub(crate) use probe::{File, Probe};
+pub(crate) use result_diff::text_diff;
 pub(crate) use script_io::{last_output, receive, with_streams};
 pub(crate) use shell_words::split;
 pub(crate) use template::template_as_copy;

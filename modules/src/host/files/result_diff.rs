@@ -44,7 +44,7 @@ impl AttributeDiff {
 }
 
 /// Both sides of a text, under one header.
-pub(super) fn text_diff(header: &str, before: &[u8], after: &[u8]) -> Json {
+pub(crate) fn text_diff(header: &str, before: &[u8], after: &[u8]) -> Json {
     json!({
         "before": String::from_utf8_lossy(before),
         "after": String::from_utf8_lossy(after),

@@ -8,7 +8,7 @@ use sha1::Sha1;
 
 use crate::arguments::Presence;
 use crate::host::admin::check_name;
-use crate::host::files::File;
+use crate::host::files::{File, text_diff};
 
 pub(super) static SPEC: Spec = Spec::host::<KnownHosts>("known_hosts")
     .example("- known_hosts:\n    name: git.example.com\n    key: \"{{ lookup('file', 'git.example.com.keys') }}\"\n")
@@ -203,14 +203,23 @@ impl Module for KnownHosts {
     }
 
     fn plan(&self, file: File) -> Result<Plan> {
+        let wanted = self.edited(file.lines()?);
+        let before = file.content.as_deref().unwrap_or_default();
+        let edit = file.with_lines(&wanted)?;
+        let diff = if edit.is_some() {
+            let after: String = wanted.iter().flat_map(|line| [line, "\n"]).collect();
+            text_diff(&file.path, before, after.as_bytes())
+        } else {
+            text_diff(&file.path, before, before)
+        };
         let report = Report::new()
+            .with("diff", diff)
             .with("name", self.name.as_str())
             .with("key", self.key.clone())
             .with("path", file.path.as_str())
             .with("state", self.state.name())
             .with("hash_host", self.hash_host)
             .warn_all(file.format_warning());
-        let edit = file.with_lines(&self.edited(file.lines()?))?;
         Ok(file.conclude(edit, report))
     }
 }
