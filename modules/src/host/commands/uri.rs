@@ -384,7 +384,10 @@ impl Uri {
         // The server may have answered before the body could not be saved.
         Ok(step(&hop.label(), script).describe_failure(move |output| {
             let fields = Fields::parse(&output.stdout, Fields::mark());
-            let mut result = Map::from_iter([("stdout".to_owned(), "".into())]);
+            let mut result = Map::from_iter([
+                ("stdout".to_owned(), "".into()),
+                ("stdout_lines".to_owned(), Json::Array(Vec::new())),
+            ]);
             if fields.has("head") {
                 result.extend(describe(
                     &Response::read(&fields),
