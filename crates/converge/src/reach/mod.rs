@@ -29,7 +29,15 @@ impl Observer {
 
     /// How the task's target is reached.
     pub fn target(&self) -> Result<Target> {
-        let target = self.task.context.target()?;
+        let target = match self.task.context.target() {
+            Err(_) if self.target_var("ansible_host")? == Some(crate::UNKNOWN.into()) => {
+                let host = self.target_host();
+                return Err(Error::undetermined(format!(
+                    "the address of {host} is known only once it has booted"
+                )));
+            }
+            target => target?,
+        };
         let address = self
             .pinned(FOUND_ADDRESS)
             .and_then(|address| address.as_str()?.parse().ok());
