@@ -15,6 +15,7 @@ prepare: |
   gpg --dearmor </srv/key.asc >/srv/key.gpg
 snapshot: |
   cd /etc/apt; grep -r . sources.list sources.list.d | sort -s -t: -k1,1; stat -c '%n %a' sources.list sources.list.d/* keyrings/*
+  grep -rl 'u:hunter22@' sources.list.d | sed 's/^/a password is in /'
   cat keyrings/*.asc 2>/dev/null; cksum sources.list.d/latin.list 2>/dev/null; ls /var/lib/apt/lists | grep Packages
   for ring in trusted.gpg trusted.gpg.d/* /srv/ring.*[cg]; do gpg --show-keys --with-colons $ring 2>/dev/null; done | grep ^fpr
 fields: [repo, sources_added, sources_removed, dest, key_filename, id, fp, short_id, before]
@@ -65,5 +66,5 @@ steps:
     shows: "crlf.sources:URIs: file:/srv/repo\r\n"
     alone: Ansible rewrites the line ends
   - apt_repository: {repo: "deb https://u:hunter22@closed.example.com/a stable main", update_cache: false}
-    shows: "closed_example_com_a.list:deb https://u:hunter22@closed"
+    shows: a password is in sources.list.d/closed_example_com_a.list
     alone: Ansible prints the password
